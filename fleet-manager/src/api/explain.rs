@@ -1,0 +1,80 @@
+use axum::Json;
+use tidepool_model::api::{Explanation, Instance, InstanceState, SizingFigures};
+use tidepool_model::protocol::host::InstanceReport;
+
+use super::auth::Caller;
+use super::request::Named;
+use super::{Answer, Shared, views};
+use crate::store::hosts::{self, Host};
+use crate::store::instances;
+use crate::store::members::Member;
+
+/// Explain an instance
+///
+/// Why it has this size, why it is not paused, why it is pending, and why it is on this host.
+#[utoipa::path(get, path = "/v1/instances/{id}/explain", tag = "instances", params(("id" = String, Path)),
+    responses((status = OK, description = "The explanation", body = Explanation)))]
+pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named) -> Answer<Explanation> {
+    let mut db = manager.store.snapshot().await?;
+    let member = super::instances::find(&mut db, caller, &id).await?;
+    let instance = views::instance(&manager, &mut db, &member).await?;
+    let report = views::report(&manager, &member);
+    let (why_this_host, decision) = match instance.host {
+        Some(_) => instances::host_reason(&mut db, &instance.id).await?,
+        None => (None, manager.verdicts().pending.get(&instance.id).map(|stuck| stuck.decision.clone())),
+    };
+    let hosts = hosts::all(&mut db).await?;
+    let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());
+    Ok(Json(Explanation {
+        why_this_size: why_this_size(&instance, report.as_ref()),
+        why_not_paused: why_not_paused(&member),
+        why_pending: instance.reason.clone().filter(|_| instance.state == InstanceState::Pending),
+        why_this_host,
+        notes: notes(&member, &hosts),
+        sizing: sizing.map(|sizing| SizingFigures {
+            target_acu: sizing.target,
+            demand_acu: sizing.demand,
+            used_acu: sizing.used,
+            cache_bytes: sizing.cache,
+            working_set_bytes: sizing.working_set,
+        }),
+        // It names other tenants' instances.
+        decision: decision.filter(|_| caller.is_operator),
+        instance,
+    }))
+}
+
+fn why_this_size(instance: &Instance, report: Option<&InstanceReport>) -> String {
+    let sizing = report.and_then(|report| report.sizing.as_ref()).filter(|_| instance.state != InstanceState::Unknown);
+    match (sizing, report.and_then(|report| report.held_back.as_ref()), &instance.reason) {
+        (Some(sizing), Some(held_back), _) => format!("{} It waits because {held_back}.", sizing.reason),
+        (Some(sizing), None, _) => sizing.reason.clone(),
+        (None, _, Some(reason)) => format!("It is {}: {reason}.", instance.state),
+        (None, _, None) => format!("It is {}, and has not been measured yet.", instance.state),
+    }
+}
+
+fn why_not_paused(Member { cluster, .. }: &Member) -> String {
+    match cluster.auto_pause_seconds {
+        None => format!("min_acu is {}, and only a minimum of 0 turns on pausing.", cluster.range.min),
+        Some(_) => "This version of Tidepool does not pause; it rests at 0.5 ACU.".to_owned(),
+    }
+}
+
+fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &[Host]) -> Vec<String> {
+    let max = cluster.range.max;
+    let reachable = |host: &&Host| instance.storage_domain.as_ref().is_none_or(|it| *it == host.facts.storage_domain);
+    let largest = hosts.iter().filter(reachable).map(|host| host.facts.size).max().filter(|largest| *largest < max);
+    let home = hosts.iter().find(|host| instance.host.as_ref() == Some(&host.id));
+    let notes = [
+        largest.map(|size| {
+            format!("max_acu is {max}, but no host holds more than {size} ACU, so it cannot grow past that.")
+        }),
+        home.and_then(|host| Some(format!("On {}, {}.", host.id, host.facts.unenforced.as_ref()?))),
+        migration.as_ref().map(|it| format!("It is moving from {} to {} ({}).", it.from, it.to, it.phase)),
+        (!cluster.allow_disruptive_moves).then(|| {
+            "allow_disruptive_moves is false, so it stays even when its host is too full for it to grow.".into()
+        }),
+    ];
+    notes.into_iter().flatten().collect()
+}

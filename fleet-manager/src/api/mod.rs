@@ -1,0 +1,118 @@
+//! The REST API. Its OpenAPI document is generated from these routes.
+
+mod auth;
+mod cluster_rules;
+mod clusters;
+mod events;
+mod explain;
+mod gateways;
+mod hosts;
+mod idempotent;
+mod instances;
+mod internal;
+mod migrations;
+mod monitoring;
+mod problem;
+mod request;
+mod tenants;
+mod views;
+
+use std::sync::Arc;
+
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::get;
+use axum::{Json, Router};
+use tidepool_model::api::Problem;
+use utoipa::OpenApi;
+use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use self::problem::ApiError;
+use crate::manager::Manager;
+
+type Shared = State<Arc<Manager>>;
+type Answer<T> = Result<Json<T>, ApiError>;
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Tidepool", description = "Serverless databases on your own hosts."),
+    components(schemas(Problem)),
+    security(("token" = [])),
+)]
+struct Document;
+
+fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
+    OpenApiRouter::with_openapi(Document::openapi())
+        .routes(routes!(clusters::create_cluster, clusters::list_clusters))
+        .routes(routes!(clusters::get_cluster, clusters::change_cluster, clusters::delete_cluster))
+        .routes(routes!(clusters::restore_cluster))
+        .routes(routes!(events::get_usage))
+        .routes(routes!(events::list_cluster_events))
+        .routes(routes!(events::list_events))
+        .routes(routes!(instances::list_instances))
+        .routes(routes!(explain::explain_instance))
+        .routes(routes!(migrations::migrate_instance))
+        .routes(routes!(migrations::list_migrations))
+        .routes(routes!(hosts::list_hosts))
+        .routes(routes!(hosts::get_host))
+        .routes(routes!(hosts::cordon_host))
+        .routes(routes!(hosts::uncordon_host))
+        .routes(routes!(hosts::drain_host))
+        .routes(routes!(gateways::list_gateways))
+        .routes(routes!(tenants::create_tenant, tenants::list_tenants))
+        .routes(routes!(tenants::get_tenant, tenants::change_tenant))
+        .routes(routes!(monitoring::get_health))
+        .routes(routes!(monitoring::get_readiness))
+        .routes(routes!(monitoring::get_metrics))
+        .split_for_parts()
+}
+
+pub fn openapi() -> utoipa::openapi::OpenApi {
+    let (_, mut document) = public_routes();
+    document.info.license = None;
+    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
+    document.components.get_or_insert_default().add_security_scheme("token", bearer);
+    let problem = ResponseBuilder::new()
+        .description("An error. `code` is stable, and `detail` names the cause.")
+        .content(problem::CONTENT_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+        .build();
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
+            operation.responses.responses.insert("default".into(), problem.clone().into());
+        }
+    }
+    document
+}
+
+pub fn router(manager: Arc<Manager>) -> Router {
+    let (public, _) = public_routes();
+    let document = openapi();
+    public
+        .route("/openapi.json", get(async move || Json(document.clone())))
+        .merge(internal::routes())
+        .fallback(async || ApiError::not_found("there is no such route; /openapi.json lists them"))
+        .method_not_allowed_fallback(async || {
+            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
+        })
+        .layer(middleware::from_fn(observe))
+        .with_state(manager)
+}
+
+async fn observe(request: Request, next: Next) -> Response {
+    // The pattern, not the path: it holds nothing that a user wrote.
+    let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
+    let method = request.method().clone();
+    // In a task of its own, so that a client that hangs up cannot end a change between its commit and its notice.
+    let response = tokio::spawn(next.run(request))
+        .await
+        .unwrap_or_else(|error| axum::response::IntoResponse::into_response(ApiError::internal(error)));
+    let status = response.status().as_u16().to_string();
+    tracing::debug!(%method, route, status, "request");
+    metrics::counter!("tidepool_api_requests_total", "route" => route, "status" => status).increment(1);
+    response
+}

@@ -1,0 +1,69 @@
+//! What the parts last reported. It is kept apart from what is intended, and a part that has gone silent is unknown.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use tidepool_model::protocol::gateway::GatewayReport;
+use tidepool_model::protocol::host::{HostReport, InstanceReport};
+use tidepool_model::{Bytes, HostId, InstanceId};
+
+use crate::store::placements::Placement;
+
+#[derive(Clone, Debug)]
+pub struct SeenHost {
+    pub at: Instant,
+    pub free_disk: Bytes,
+    pub instances: BTreeMap<InstanceId, InstanceReport>,
+    pub purged: BTreeSet<InstanceId>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Observed {
+    silent_after: Duration,
+    hosts: BTreeMap<HostId, SeenHost>,
+    gateways: BTreeMap<String, (Instant, GatewayReport)>,
+}
+
+impl Observed {
+    pub fn new(silent_after: Duration) -> Self {
+        Self { silent_after, hosts: BTreeMap::new(), gateways: BTreeMap::new() }
+    }
+
+    /// Says whether a reconciler may be waiting for what changed.
+    pub fn record_host(&mut self, id: &HostId, report: HostReport) -> bool {
+        let instances = report.instances.into_iter().map(|instance| (instance.instance.clone(), instance)).collect();
+        let purged = report.purged.into_iter().collect();
+        let seen = SeenHost { at: Instant::now(), free_disk: report.free_disk, instances, purged };
+        let standings = |host: &SeenHost| {
+            let instances = host.instances.values().map(|it| (it.instance.clone(), it.generation, it.standing));
+            (instances.collect::<Vec<_>>(), host.purged.len())
+        };
+        let changed = self.host(id).map(standings) != Some(standings(&seen));
+        self.hosts.insert(id.clone(), seen);
+        changed
+    }
+
+    pub fn record_gateway(&mut self, group: String, report: GatewayReport) {
+        self.gateways.insert(group, (Instant::now(), report));
+    }
+
+    /// `None` if it is silent.
+    pub fn host(&self, id: &HostId) -> Option<&SeenHost> {
+        self.hosts.get(id).filter(|host| host.at.elapsed() < self.silent_after)
+    }
+
+    pub fn gateway(&self, group: &str) -> Option<&GatewayReport> {
+        self.gateways.get(group).filter(|(at, _)| at.elapsed() < self.silent_after).map(|(_, report)| report)
+    }
+
+    /// However old, and for whichever order. For showing and for counting load, never for advancing a phase.
+    pub fn last_report(&self, placement: &Placement) -> Option<&InstanceReport> {
+        self.hosts.get(&placement.host)?.instances.get(&placement.instance)
+    }
+
+    /// A live host's answer to this very order.
+    pub fn answer(&self, placement: &Placement) -> Option<&InstanceReport> {
+        let report = self.host(&placement.host)?.instances.get(&placement.instance)?;
+        (report.generation == placement.generation).then_some(report)
+    }
+}

@@ -1,0 +1,59 @@
+//! Turns what the store intends into each part's orders.
+
+use tidepool_model::HostId;
+use tidepool_model::protocol::gateway::Route;
+use tidepool_model::protocol::host::{Assignment, Intent, Orders};
+
+use crate::manager::Manager;
+use crate::store::clusters::Lifecycle;
+use crate::store::members::{self, Member};
+use crate::store::{Result, hosts};
+
+pub async fn for_host(manager: &Manager, host: &HostId) -> Result<Orders> {
+    let mut db = manager.store.snapshot().await?;
+    let members = members::all(&mut db).await?;
+    let domain = hosts::find(&mut db, host).await?.map(|host| host.facts.storage_domain);
+    let due = |member: &&Member| {
+        member.cluster.lifecycle == Lifecycle::Purging && domain.is_some() && member.instance.storage_domain == domain
+    };
+    Ok(Orders {
+        rules: manager.rules(),
+        ration: manager.verdicts().ration.contains(host),
+        assignments: members.iter().filter_map(|member| assignment(member, host)).collect(),
+        purge: members.iter().filter(due).map(|member| member.instance.id.clone()).collect(),
+    })
+}
+
+fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId) -> Option<Assignment> {
+    let placement = member.placement_on(host)?;
+    Some(Assignment {
+        instance: instance.id.clone(),
+        intent: placement.intent,
+        generation: placement.generation,
+        // Only the owner is told an epoch that the volume would accept.
+        epoch: if instance.host.as_ref() == Some(host) { instance.epoch } else { 0 },
+        start: placement.start,
+        engine: cluster.engine,
+        range: cluster.range,
+        account: cluster.account.clone(),
+        user_slot: instance.user_slot?,
+        has_data: instance.has_data,
+    })
+}
+
+pub async fn for_gateway(manager: &Manager, group: &str) -> Result<Vec<Route>> {
+    let mut db = manager.store.snapshot().await?;
+    let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
+    let route = |member: &Member| {
+        let serving = member.home().filter(|home| home.intent == Intent::Run);
+        let host = serving.and_then(|home| hosts.binary_search_by(|host| host.id.cmp(&home.host)).ok());
+        Route {
+            port: member.cluster.port,
+            cluster: member.cluster.id.clone(),
+            engine: member.cluster.engine,
+            instance: member.instance.id.clone(),
+            agent: host.map(|host| hosts[host].facts.address),
+        }
+    };
+    Ok(members.iter().filter(|it| it.cluster.is_live() && it.cluster.gateway_group == group).map(route).collect())
+}

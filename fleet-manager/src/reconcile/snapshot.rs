@@ -1,0 +1,100 @@
+//! Gathers what the policy is told.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tidepool_model::api::{Phase, Role};
+use tidepool_model::protocol::host::Standing;
+use tidepool_model::{PerResource, Resource, Timestamp};
+use tidepool_platform::now;
+use tidepool_policy as policy;
+
+use crate::manager::Manager;
+use crate::observed::Observed;
+use crate::store::hosts::{Host, Schedule};
+use crate::store::members::Member;
+use crate::store::migrations::{self, Migration};
+use crate::store::{Db, Result};
+
+const MOVES_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
+const FAILURES_REMEMBERED: Duration = Duration::from_secs(300);
+
+pub async fn take(manager: &Manager, db: &mut Db, members: &[Member], hosts: &[Host]) -> Result<policy::Snapshot> {
+    let now = now();
+    let mut history = BTreeMap::<_, Vec<_>>::new();
+    let mut failed_at = manager.verdicts().refused_at.clone();
+    for past in migrations::recent(db, now - MOVES_REMEMBERED).await? {
+        if matches!(past.phase, Phase::Cancelled | Phase::Failed) {
+            let latest = failed_at.entry(past.to.clone()).or_default();
+            *latest = past.phase_since.max(*latest);
+        }
+        history.entry(past.instance.clone()).or_default().push(past);
+    }
+    let observed = manager.observed();
+    let hosts = hosts.iter().map(|it| {
+        let failed_lately = failed_at.get(&it.id).is_some_and(|at| now.since(*at) < FAILURES_REMEMBERED);
+        host(manager, &observed, it, failed_lately)
+    });
+    let present = members.iter().filter(|member| member.cluster.is_live() || !member.placements.is_empty());
+    let instances = present.map(|it| instance(&observed, it, history.get(&it.instance.id).map_or(&[], Vec::as_slice)));
+    Ok(policy::Snapshot { now, hosts: hosts.collect(), instances: instances.collect() })
+}
+
+fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }: &Host, failed: bool) -> policy::Host {
+    let (acu, seen) = (manager.identity.acu, observed.host(id));
+    policy::Host {
+        id: id.clone(),
+        size: facts.size,
+        limits: PerResource {
+            cpu: facts.size,
+            memory: facts.size,
+            network: acu.acu_for(Resource::Network, facts.network.as_f64()),
+            disk: acu.acu_for(Resource::Disk, facts.disk.as_f64()),
+        },
+        alive: seen.is_some(),
+        schedule: match schedule {
+            Schedule::Open => policy::Schedule::Open,
+            Schedule::Cordoned => policy::Schedule::Cordoned,
+            Schedule::Draining => policy::Schedule::Draining,
+        },
+        storage_domain: facts.storage_domain.clone(),
+        failure_domain: facts.failure_domain.clone(),
+        engines: facts.engines.iter().map(|installed| installed.engine).collect(),
+        free_disk: seen.map(|seen| seen.free_disk).unwrap_or_default(),
+        failed_lately: failed,
+    }
+}
+
+fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> policy::Instance {
+    let Member { cluster, instance, placements, migration } = member;
+    // To the policy an instance stays on its source until the move has ended, because its room there does.
+    let here = migration.as_ref().map_or(placements.first(), |moving| member.placement_on(&moving.from));
+    let there = migration.as_ref().and_then(|moving| member.placement_on(&moving.to));
+    let report = here.and_then(|here| observed.last_report(here));
+    let sizing = report.and_then(|report| report.sizing.as_ref());
+    let held = |placement| observed.last_report(placement).map(|report| report.reserved).unwrap_or_default();
+    let last = |phases: &[Phase]| -> Option<Timestamp> {
+        history.iter().rev().find(|past| phases.contains(&past.phase)).map(|past| past.phase_since)
+    };
+    let answer = member.home().and_then(|home| observed.answer(home));
+    policy::Instance {
+        id: instance.id.clone(),
+        cluster: cluster.id.clone(),
+        engine: cluster.engine,
+        storage_domain: instance.storage_domain.clone(),
+        host: here.map(|here| here.host.clone()),
+        moving_to: there.map(|there| (there.host.clone(), there.start.max(held(there)))),
+        departing: !cluster.is_live(),
+        reserved: here.map(held).unwrap_or_default().max(cluster.range.floor()),
+        used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
+        connections: sizing.map_or(0, |sizing| sizing.connections),
+        reader: instance.role != Role::Writer,
+        opted_out: !cluster.allow_disruptive_moves,
+        can_converge: answer.is_some_and(|answer| {
+            matches!(answer.standing, Standing::Running | Standing::Restarting | Standing::Refused)
+        }),
+        moves: history.iter().filter(|past| past.phase == Phase::Completed).count().try_into().unwrap_or(u32::MAX),
+        moved_at: last(&[Phase::Completed, Phase::Failed]),
+        move_failed_at: last(&[Phase::Cancelled, Phase::Failed]),
+    }
+}

@@ -1,0 +1,132 @@
+//! Keeps one listener for each route.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tidepool_model::protocol::Versioned;
+use tidepool_model::protocol::gateway::{GatewayReport, PortFailure, Route};
+use tidepool_model::settings;
+use tidepool_platform::lock;
+use tidepool_platform::part_server::{gauge, listen};
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+use tokio::task::JoinHandle;
+
+use crate::connection;
+use crate::endpoint::{Agents, Endpoint};
+
+/// For when the process has run out of file descriptors.
+const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+
+struct Port {
+    endpoint: Arc<Endpoint>,
+    /// The task that accepts, or why there is none.
+    listener: Result<JoinHandle<()>, String>,
+}
+
+/// Connections that are open go on.
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.endpoint.close();
+        self.listener.iter().for_each(JoinHandle::abort);
+    }
+}
+
+#[derive(Default)]
+struct Table {
+    ports: BTreeMap<u16, Port>,
+    metrics_tokens: Vec<String>,
+    synced: bool,
+}
+
+pub struct Gateway {
+    settings: settings::Gateway,
+    agents: Arc<Agents>,
+    address: SocketAddr,
+    table: Mutex<Table>,
+    pub news: Notify,
+}
+
+impl Gateway {
+    pub fn new(settings: settings::Gateway, fleet_token: String, address: SocketAddr) -> io::Result<Self> {
+        let agents = Arc::new(Agents::new(fleet_token)?);
+        Ok(Self { settings, agents, address, table: Mutex::default(), news: Notify::new() })
+    }
+
+    pub fn follow(&self, routes: Versioned<Vec<Route>>, synced: bool) {
+        let mut table = lock(&self.table);
+        (table.metrics_tokens, table.synced) = (routes.metrics_tokens, synced);
+        let mut before = std::mem::take(&mut table.ports);
+        for route in routes.content {
+            let number = route.port;
+            let port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
+                Some(port) => {
+                    port.endpoint.reroute(route);
+                    port
+                }
+                None => {
+                    let endpoint = Arc::new(Endpoint::new(route, self.settings.clone(), self.agents.clone()));
+                    Port { listener: self.open(number, &endpoint), endpoint }
+                }
+            };
+            table.ports.insert(number, port);
+        }
+        self.news.notify_one();
+    }
+
+    /// Tries again the ports that could not be opened.
+    pub fn listen_and_report(&self) -> GatewayReport {
+        let mut table = lock(&self.table);
+        let (mut listening, mut failed) = (Vec::new(), Vec::new());
+        for (number, port) in &mut table.ports {
+            if port.listener.is_err() {
+                port.listener = self.open(*number, &port.endpoint);
+            }
+            match &port.listener {
+                Ok(_) => listening.push(*number),
+                Err(error) => failed.push(PortFailure { port: *number, error: error.clone() }),
+            }
+        }
+        GatewayReport { address: self.address, synced: table.synced, listening, failed }
+    }
+
+    pub fn metrics_tokens(&self) -> Vec<String> {
+        lock(&self.table).metrics_tokens.clone()
+    }
+
+    pub fn record_metrics(&self) {
+        let table = lock(&self.table);
+        let listening = table.ports.values().filter(|port| port.listener.is_ok()).count();
+        gauge("tidepool_gateway_endpoints", "Ports that are listening", &[], listening as f64);
+        for Port { endpoint, .. } in table.ports.values() {
+            let labels = [("cluster_id", endpoint.cluster().to_string())];
+            gauge(
+                "tidepool_gateway_open_connections",
+                "Connections to the engine",
+                &labels,
+                endpoint.open.get() as f64,
+            );
+            gauge("tidepool_gateway_held_connections", "Those waiting for it", &labels, endpoint.held.get() as f64);
+        }
+    }
+
+    fn open(&self, port: u16, endpoint: &Arc<Endpoint>) -> Result<JoinHandle<()>, String> {
+        let listener = listen(SocketAddr::new(self.settings.bind, port)).map_err(|error| error.to_string())?;
+        Ok(tokio::spawn(accept(listener, endpoint.clone())))
+    }
+}
+
+async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
+    loop {
+        match listener.accept().await {
+            Ok((client, _)) => drop(tokio::spawn(connection::serve(client, endpoint.clone()))),
+            Err(error) => {
+                tracing::warn!(%error, cluster = %endpoint.cluster(), "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_RETRY).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! What a group has used. A missing file or key is an error, never a zero.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{fs, io};
+
+use tidepool_model::Bytes;
+
+use crate::Group;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuCounters {
+    pub used: Duration,
+    /// Periods in which the quota ran out.
+    pub throttled_periods: u64,
+}
+
+impl Group {
+    pub fn cpu(&self) -> io::Result<CpuCounters> {
+        let stat = Keyed::read(&self.cpu.join("cpu.stat"))?;
+        let used = if self.v2 {
+            Duration::from_micros(stat.get("usage_usec")?)
+        } else {
+            Duration::from_nanos(number(&self.cpu_accounting.join("cpuacct.usage"))?)
+        };
+        Ok(CpuCounters { used, throttled_periods: stat.get("nr_throttled")? })
+    }
+
+    /// The vCPUs that its own quota allows, if it has one.
+    pub fn cpu_limit(&self) -> io::Result<Option<f64>> {
+        let text = if self.v2 {
+            read(&self.cpu.join("cpu.max"))?
+        } else {
+            read(&self.cpu.join("cpu.cfs_quota_us"))? + &read(&self.cpu.join("cpu.cfs_period_us"))?
+        };
+        let numbers: Vec<u32> = text.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        Ok(if let [quota, period] = numbers[..] { Some(f64::from(quota) / f64::from(period)) } else { None })
+    }
+
+    /// Memory that the kernel cannot take back without killing, here and in the groups beneath.
+    pub fn held_memory(&self) -> io::Result<Bytes> {
+        let stat = Keyed::read(&self.memory.join("memory.stat"))?;
+        let keys: &[&str] =
+            if self.v2 { &["anon", "shmem", "kernel_stack", "sock"] } else { &["total_rss", "total_shmem"] };
+        keys.iter().map(|key| stat.get(key)).sum::<io::Result<u64>>().map(Bytes)
+    }
+
+    pub fn memory_limit(&self) -> io::Result<Bytes> {
+        number(&self.memory.join(if self.v2 { "memory.max" } else { "memory.limit_in_bytes" })).map(Bytes)
+    }
+
+    pub fn out_of_memory_kills(&self) -> io::Result<u64> {
+        Keyed::read(&self.memory.join(if self.v2 { "memory.events" } else { "memory.oom_control" }))?.get("oom_kill")
+    }
+}
+
+pub(crate) fn read(file: &Path) -> io::Result<String> {
+    fs::read_to_string(file)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot read {}: {error}", file.display())))
+}
+
+fn number(file: &Path) -> io::Result<u64> {
+    match read(file)?.trim() {
+        "max" => Ok(u64::MAX),
+        text => text.parse().map_err(|_| io::Error::other(format!("{} holds {text:?}", file.display()))),
+    }
+}
+
+/// A file of `key value` lines.
+struct Keyed(String);
+
+impl Keyed {
+    fn read(file: &Path) -> io::Result<Self> {
+        read(file).map(Self)
+    }
+
+    fn get(&self, key: &str) -> io::Result<u64> {
+        let value = self.0.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+        value.ok_or_else(|| io::Error::other(format!("the cgroup's counters have no `{key}`")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_matches_whole_and_a_missing_one_is_an_error() {
+        let stat = Keyed("anon_thp 7\nanon 4096\noom_kill_disable 0\n".into());
+        assert_eq!(stat.get("anon").unwrap(), 4096);
+        assert!(stat.get("oom_kill").is_err());
+    }
+}

@@ -1,0 +1,188 @@
+//! Runs each engine as a process of the host, under its own user id and in its own cgroup:
+//!
+//! ```text
+//! the agent's group      the agent and the instance managers
+//!   tidepool-INSTANCE    bounded here, at the reservation
+//!     engine             bounded by the instance manager, at the capacity
+//! ```
+
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use serde::{Deserialize, Serialize};
+use tidepool_cgroups::{Disk, Group};
+use tidepool_instance_manager::engine::Installation;
+use tidepool_instance_manager::{Plan, RunDir, RunningEngine};
+use tidepool_model::protocol::host::{Assignment, InstalledEngine, Rules};
+use tidepool_model::{Acu, HostId, InstanceId};
+use tidepool_platform::process::{ProcessIdentity, Signal, is_root};
+use tidepool_platform::stored::{self, Stored};
+use tidepool_platform::{Doing, logs};
+
+use super::{Bounds, Driver, Presence};
+use crate::state::InstanceDirs;
+use crate::volumes::Volumes;
+
+const BOOST_CORES: f64 = 1.0;
+
+/// Stored, because the next agent may be started in another group.
+#[derive(Serialize, Deserialize)]
+struct InstanceGroup {
+    group: Group,
+}
+
+impl Stored for InstanceGroup {
+    const FORMAT: u32 = 1;
+}
+
+pub struct ProcessDriver {
+    pub host: HostId,
+    pub size: Acu,
+    pub address: IpAddr,
+    pub first_uid: Option<u32>,
+    /// This binary.
+    pub program: PathBuf,
+    pub dirs: InstanceDirs,
+    pub volumes: Volumes,
+    pub installations: Vec<Installation>,
+    /// The group beneath which instances get theirs, or why there is none.
+    pub parent: Result<Group, String>,
+}
+
+impl ProcessDriver {
+    fn dir(&self, instance: &InstanceId) -> RunDir {
+        RunDir::new(&self.dirs.of(instance))
+    }
+
+    fn group_record(&self, instance: &InstanceId) -> PathBuf {
+        self.dirs.of(instance).join("cgroup.json")
+    }
+
+    fn group(&self, instance: &InstanceId) -> Option<Group> {
+        InstanceGroup::load(&self.group_record(instance)).ok().flatten().map(|record| record.group)
+    }
+
+    fn manager(&self, instance: &InstanceId) -> Option<ProcessIdentity> {
+        ProcessIdentity::load(&self.dir(instance).running_manager()).ok().flatten().filter(ProcessIdentity::is_alive)
+    }
+
+    fn create_group(&self, instance: &InstanceId) -> io::Result<Option<Group>> {
+        let Ok(parent) = &self.parent else { return Ok(None) };
+        // Agents on one machine share a parent, and during a move both have a group for the instance.
+        let group = parent.child(&format!("tidepool-{}-{instance}", self.host));
+        InstanceGroup { group: group.clone() }.save_unsynced(&self.group_record(instance))?;
+        group.create()?;
+        group.allow_children()?;
+        Ok(Some(group))
+    }
+
+    fn spawn_manager(&self, instance: &InstanceId, plan: &Plan, volume_lock: Stdio) -> io::Result<()> {
+        let dir = self.dir(instance);
+        plan.save_unsynced(&dir.plan())?;
+        let mut child = tokio::process::Command::new(&self.program)
+            .arg("instance-manager")
+            .arg("--dir")
+            .arg(dir.path())
+            .env_remove("TIDEPOOL_TOKEN")
+            .current_dir("/")
+            .stdin(volume_lock)
+            .stdout(Stdio::null())
+            .stderr(logs::open(&dir.manager_log())?)
+            // A Ctrl-C that is meant for the agent must not reach its databases.
+            .process_group(0)
+            .spawn()
+            .doing(format!("run {}", self.program.display()))?;
+        let identity = child.id().and_then(|pid| ProcessIdentity::of(pid.try_into().ok()?));
+        tokio::spawn(async move { child.wait().await });
+        // The manager writes the same record for itself, so losing a race for the file is harmless.
+        identity.map(|identity| identity.save_unsynced(&dir.running_manager()));
+        Ok(())
+    }
+}
+
+impl Driver for ProcessDriver {
+    fn engines(&self) -> Vec<InstalledEngine> {
+        self.installations.iter().map(|installation| installation.engine.clone()).collect()
+    }
+
+    fn unenforced(&self) -> Option<String> {
+        self.parent.as_ref().err().cloned()
+    }
+
+    fn presence(&self, instance: &InstanceId) -> Presence {
+        let engine = RunningEngine::find(&self.dir(instance)).is_some();
+        Presence { manager: self.manager(instance).is_some(), engine }
+    }
+
+    fn start(&self, assignment: &Assignment, rules: &Rules, capacity: Acu, bounds: Bounds) -> io::Result<()> {
+        let Assignment { instance, engine, .. } = assignment;
+        let installation = self.installations.iter().find(|installation| installation.engine.engine == *engine);
+        let installation = installation.ok_or_else(|| io::Error::other(format!("this host has no {engine}")))?;
+        self.clean_up(instance)?;
+        let volume_lock = self.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
+        let group = self.create_group(instance)?;
+        self.bound(instance, rules, bounds)?;
+        let volume = self.volumes.path(instance);
+        let plan = Plan {
+            engine: *engine,
+            server: installation.server.clone(),
+            disk: Disk::under(&volume),
+            volume,
+            has_data: assignment.has_data,
+            adopt: false,
+            address: self.address,
+            account: assignment.account.clone(),
+            uid: is_root().then(|| self.first_uid.unwrap_or(rules.first_uid) + assignment.user_slot),
+            group: group.map(|group| group.child("engine")),
+            acu: rules.acu,
+            range: assignment.range,
+            scaling: rules.scaling.clone(),
+            start: capacity,
+            host_memory: rules.acu.memory_of(self.size.min(Acu::LARGEST)),
+        };
+        self.spawn_manager(instance, &plan, volume_lock.into())
+    }
+
+    fn restart_manager(&self, instance: &InstanceId, capacity: Acu) -> io::Result<()> {
+        let plan = Plan::load(&self.dir(instance).plan())?.ok_or_else(|| io::Error::other("its plan is missing"))?;
+        self.spawn_manager(instance, &Plan { adopt: true, start: capacity, ..plan }, Stdio::null())
+    }
+
+    fn connect(&self, instance: &InstanceId) -> io::Result<UnixStream> {
+        self.dir(instance).with_socket(|path| UnixStream::connect(path))
+    }
+
+    fn bound(&self, instance: &InstanceId, rules: &Rules, bounds: Bounds) -> io::Result<()> {
+        let Some(group) = self.group(instance) else { return Ok(()) };
+        let cores = rules.acu.cores_of(bounds.reserved);
+        group.limit_memory(rules.acu.memory_of(bounds.reserved))?;
+        group.limit_cpu(Some(if bounds.boosted { cores.max(BOOST_CORES) } else { cores }))
+    }
+
+    fn kill_manager(&self, instance: &InstanceId) {
+        self.manager(instance).inspect(|manager| manager.signal(Signal::SIGKILL));
+    }
+
+    fn kill(&self, instance: &InstanceId) {
+        self.kill_manager(instance);
+        RunningEngine::find(&self.dir(instance)).inspect(|engine| engine.process.signal(Signal::SIGKILL));
+    }
+
+    fn clean_up(&self, instance: &InstanceId) -> io::Result<()> {
+        let Some(group) = self.group(instance) else { return Ok(()) };
+        // Such as an installer whose manager died.
+        for stray in group.child("engine").processes()?.into_iter().filter_map(ProcessIdentity::of) {
+            stray.signal(Signal::SIGKILL);
+        }
+        group.remove()?;
+        stored::remove(&self.group_record(instance))
+    }
+
+    fn last_words(&self, instance: &InstanceId) -> String {
+        let log = logs::tail(&self.dir(instance).manager_log(), 0);
+        log.lines().last().and_then(|line| line.strip_prefix("error: ")).unwrap_or("it was killed").to_owned()
+    }
+}

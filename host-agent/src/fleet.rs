@@ -1,0 +1,93 @@
+//! The agent's dealings with the fleet manager. Nothing else in the agent waits for it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidepool_model::HostId;
+use tidepool_model::protocol::host::{HostReport, Orders, Receipt};
+use tidepool_platform::fleet_link::{FleetLink, HEARTBEAT, RETRY_AFTER};
+use tidepool_platform::now;
+use tidepool_platform::stored::Stored;
+use tokio::task::block_in_place;
+use tokio::time::{sleep, timeout};
+
+use crate::host::Host;
+use crate::state::HostState;
+
+/// Changes that come closer together than this share a report.
+const BETWEEN_REPORTS: Duration = Duration::from_millis(25);
+const PURGE_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn follow_orders(host: &Arc<Host>, link: &FleetLink, id: &HostId, state_dir: &Path) {
+    loop {
+        let known = host.orders.borrow().clone();
+        let orders = link.next_orders::<Orders>(&known.fleet_id, &known.version).await;
+        let state = HostState { host: id.clone(), port: host.facts.address.port(), orders };
+        // Acting on orders that were not stored is safe: the volume's epoch stops a stale start.
+        if let Err(error) = block_in_place(|| state.save(&HostState::path(state_dir))) {
+            tracing::error!(%error, "cannot store the fleet's orders");
+        }
+        host.follow(state.orders);
+    }
+}
+
+pub async fn keep_reporting(host: &Host, link: &FleetLink) {
+    // A report that left out an adopted instance would show it as down.
+    let statuses: Vec<_> = host.books().slots.values().map(|slot| slot.status.clone()).collect();
+    let adopted = async {
+        for mut status in statuses {
+            status.wait_for(|status| status.report.is_some()).await.ok();
+        }
+    };
+    timeout(HEARTBEAT, adopted).await.ok();
+    loop {
+        let delivered = report(host, link).await;
+        sleep(if delivered { BETWEEN_REPORTS } else { RETRY_AFTER }).await;
+        if delivered && host.books().journal.backlog() == 0 {
+            timeout(HEARTBEAT, host.news.notified()).await.ok();
+        }
+    }
+}
+
+pub async fn report(host: &Host, link: &FleetLink) -> bool {
+    // Statuses first, so that the journal holds at least all that they show.
+    let instances = host.books().slots.values().filter_map(|slot| slot.status.borrow().report.clone()).collect();
+    let durable = block_in_place(|| {
+        let (batch, file) = host.books().journal.batch(now())?;
+        file.sync_data().map(|()| batch)
+    });
+    // An entry that was sent and then lost would have its number used twice.
+    let journal = durable.unwrap_or_else(|error| {
+        tracing::error!(%error, "cannot sync the journal");
+        host.books().journal.empty_batch()
+    });
+    let vouched = journal.complete_until.0 != 0;
+    let fleet_id = host.orders.borrow().fleet_id.clone();
+    let purged = host.books().purged.iter().cloned().collect();
+    let free_disk = block_in_place(|| host.volumes.free_space());
+    let report = HostReport { fleet_id, facts: host.facts.clone(), free_disk, instances, purged, journal };
+    let receipt = link.report::<Receipt>(&report).await;
+    receipt.map(|receipt| host.books().journal.acknowledge(receipt.acknowledged)).is_ok() && vouched
+}
+
+pub async fn purge_expired_volumes(host: &Host) {
+    let mut orders = host.orders.subscribe();
+    loop {
+        let due = orders.borrow_and_update().content.purge.clone();
+        host.books().purged.retain(|instance| due.contains(instance));
+        for instance in due {
+            let volumes = host.volumes.clone();
+            let target = instance.clone();
+            match tokio::task::spawn_blocking(move || volumes.purge(&target)).await {
+                Ok(Ok(())) => {
+                    host.books().purged.insert(instance);
+                    host.news.notify_one();
+                }
+                Ok(Err(error)) => tracing::warn!(%instance, %error, "cannot remove an expired volume yet"),
+                Err(error) => tracing::error!(%instance, %error, "removing a volume failed"),
+            }
+        }
+        timeout(PURGE_EVERY, orders.changed()).await.ok();
+    }
+}

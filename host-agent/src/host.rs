@@ -1,0 +1,166 @@
+//! What the agent's tasks share: the ledger, the journal, and a slot for each instance's owner task.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use tidepool_model::protocol::Versioned;
+use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
+use tidepool_model::{Acu, InstanceId};
+use tokio::sync::{Notify, watch};
+
+use crate::driver::Driver;
+use crate::instance;
+use crate::journal::Journal;
+use crate::ledger::Ledger;
+use crate::state::InstanceDirs;
+use crate::volumes::Volumes;
+
+/// How often buckets are looked at while someone waits for one.
+const SETTLE_EVERY: Duration = Duration::from_millis(50);
+
+/// What one owner task is to do.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Order {
+    /// Absent once the instance must go.
+    pub assignment: Option<Assignment>,
+    pub rules: Arc<Rules>,
+    /// The whole host is stopping, and will run the instance again at its next start.
+    pub shutting_down: bool,
+}
+
+/// What an owner task shows of itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Status {
+    pub report: Option<InstanceReport>,
+    /// Set while the engine takes new connections.
+    pub address: Option<SocketAddr>,
+}
+
+pub struct Slot {
+    pub order: watch::Sender<Order>,
+    pub status: watch::Receiver<Status>,
+    /// The ledger has raised its reservation.
+    pub raised: Arc<Notify>,
+}
+
+pub struct Books {
+    pub ledger: Ledger<InstanceId>,
+    pub journal: Journal,
+    pub slots: BTreeMap<InstanceId, Slot>,
+    pub purged: BTreeSet<InstanceId>,
+}
+
+pub struct Host {
+    pub facts: HostFacts,
+    pub driver: Box<dyn Driver>,
+    pub volumes: Volumes,
+    pub dirs: InstanceDirs,
+    pub orders: watch::Sender<Versioned<Orders>>,
+    /// Something has changed that the fleet manager should hear of soon.
+    pub news: Notify,
+    books: Mutex<Books>,
+    unsettled: Notify,
+    started: Instant,
+}
+
+impl Host {
+    /// Takes over what is running. No task acts before every reservation is back in the ledger.
+    pub fn adopt(
+        facts: HostFacts,
+        driver: Box<dyn Driver>,
+        volumes: Volumes,
+        dirs: InstanceDirs,
+        mut journal: Journal,
+        orders: Versioned<Orders>,
+    ) -> io::Result<Arc<Self>> {
+        let mut ledger = Ledger::new(facts.size, orders.content.rules.clone());
+        let known = dirs.list()?;
+        for instance in known.iter().filter(|instance| driver.presence(instance).any()) {
+            let reserved = dirs.reservation(instance).unwrap_or(Acu::STEP);
+            ledger.admit(instance.clone(), reserved, Duration::ZERO).map_err(|_| {
+                io::Error::other(format!("the instances running here hold more than host.acu ({})", facts.size))
+            })?;
+            tracing::info!(%instance, %reserved, "adopted");
+        }
+        journal.end_billing_unless(|instance| driver.presence(instance).engine);
+        let host = Arc::new(Self {
+            facts,
+            driver,
+            volumes,
+            dirs,
+            orders: watch::Sender::new(orders.clone()),
+            news: Notify::new(),
+            books: Mutex::new(Books { ledger, journal, slots: BTreeMap::new(), purged: BTreeSet::new() }),
+            unsettled: Notify::new(),
+            started: Instant::now(),
+        });
+        host.distribute(&orders.content, known);
+        Ok(host)
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        tidepool_platform::lock(&self.books)
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub fn follow(self: &Arc<Self>, orders: Versioned<Orders>) {
+        self.distribute(&orders.content, Vec::new());
+        self.orders.send_replace(orders);
+    }
+
+    fn distribute(self: &Arc<Self>, orders: &Orders, leftovers: Vec<InstanceId>) {
+        let mut books = self.books();
+        books.ledger.follow(orders.rules.clone(), orders.ration);
+        let rules = Arc::new(orders.rules.clone());
+        let mut assignments: BTreeMap<_, _> =
+            books.slots.keys().cloned().chain(leftovers).map(|id| (id, None)).collect();
+        assignments.extend(orders.assignments.iter().map(|given| (given.instance.clone(), Some(given.clone()))));
+        for (id, assignment) in assignments {
+            let order = Order { assignment, rules: rules.clone(), shutting_down: false };
+            match books.slots.get(&id) {
+                Some(slot) if *slot.order.borrow() == order => {}
+                Some(slot) => drop(slot.order.send_replace(order)),
+                None => drop(books.slots.insert(id.clone(), instance::spawn(self.clone(), id, order))),
+            }
+        }
+    }
+
+    /// Changes the ledger, and passes on any room that this makes or asks for.
+    pub fn in_ledger<T>(&self, change: impl FnOnce(&mut Ledger<InstanceId>) -> T) -> T {
+        let mut books = self.books();
+        let outcome = change(&mut books.ledger);
+        for instance in books.ledger.settle(self.uptime()) {
+            books.slots.get(&instance).inspect(|slot| slot.raised.notify_one());
+        }
+        if books.ledger.has_waiting() {
+            self.unsettled.notify_one();
+        }
+        outcome
+    }
+
+    pub async fn settle_as_buckets_refill(&self) {
+        loop {
+            self.unsettled.notified().await;
+            tokio::time::sleep(SETTLE_EVERY).await;
+            self.in_ledger(|_| ());
+        }
+    }
+
+    /// Stops every instance cleanly, all at once.
+    pub async fn shut_down(&self) {
+        let stop = |slot: &Slot| {
+            slot.order.send_modify(|order| order.shutting_down = true);
+            slot.status.clone()
+        };
+        let owners: Vec<_> = self.books().slots.values().map(stop).collect();
+        for mut status in owners {
+            while status.changed().await.is_ok() {}
+        }
+    }
+}

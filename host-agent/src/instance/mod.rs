@@ -1,0 +1,357 @@
+//! One task owns each instance on a host, and brings it to what its order says.
+//!
+//! ```text
+//!  Refused <-> Reserved -> Starting -> Running -> Stopping -> Stopped
+//!                             ^  |        |                      |
+//!                             |  v        v                      |
+//!                             Restarting <-                      |
+//!                             ^----------------------------------+  (a move was cancelled)
+//! ```
+
+mod backoff;
+mod link;
+mod reservation;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidepool_model::protocol::host::{Assignment, InstanceReport, Intent, Standing};
+use tidepool_model::protocol::manager::{Claim, Sizing, ToAgent, ToManager};
+use tidepool_model::{Acu, InstanceId, Span};
+use tidepool_platform::now;
+use tokio::sync::{Notify, watch};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::Instrument;
+
+use self::backoff::Backoff;
+use self::link::Link;
+use crate::driver::{Bounds, Presence};
+use crate::host::{Host, Order, Slot, Status};
+
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+const POLL_EVERY: Duration = Duration::from_millis(5);
+/// A manager reports every second. One that is silent for this long is replaced.
+const MANAGER_DEADLINE: Duration = Duration::from_secs(15);
+
+pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
+    let (orders_in, orders) = watch::channel(order.clone());
+    let (status, status_out) = watch::channel(Status::default());
+    let raised = Arc::new(Notify::new());
+    let span = tracing::info_span!("instance", %id);
+    let owner = Owner {
+        host,
+        id,
+        orders,
+        order,
+        status,
+        raised: raised.clone(),
+        standing: Standing::Starting,
+        problem: None,
+        port: None,
+        link: None,
+        claim: None,
+        granted: None,
+        bounds: None,
+        sizing: None,
+        has_data: false,
+        restarts: 0,
+        backoff: Backoff::default(),
+    };
+    tokio::spawn(owner.run().instrument(span));
+    Slot { order: orders_in, status: status_out, raised }
+}
+
+struct Owner {
+    host: Arc<Host>,
+    id: InstanceId,
+    orders: watch::Receiver<Order>,
+    /// The one being acted on.
+    order: Order,
+    status: watch::Sender<Status>,
+    raised: Arc<Notify>,
+    standing: Standing,
+    problem: Option<String>,
+    port: Option<u16>,
+    link: Option<Link>,
+    claim: Option<Claim>,
+    /// The last grant sent on this link.
+    granted: Option<(u64, Acu)>,
+    /// What the driver was last seen to apply.
+    bounds: Option<Bounds>,
+    sizing: Option<Sizing>,
+    has_data: bool,
+    restarts: u32,
+    backoff: Backoff,
+}
+
+impl Owner {
+    async fn run(mut self) {
+        loop {
+            self.order = self.orders.borrow_and_update().clone();
+            let Some(assignment) = self.order.assignment.clone().filter(|_| !self.order.shutting_down) else {
+                self.stop().await;
+                if self.leave() {
+                    return;
+                }
+                continue;
+            };
+            let pause = match assignment.intent {
+                Intent::Run => self.keep_running(&assignment).await,
+                Intent::Reserve => {
+                    self.stop().await;
+                    self.hold_room(&assignment)
+                }
+                Intent::Stop => {
+                    self.stop().await;
+                    // After a restart of the agent, the room for going back is taken again if it is there.
+                    self.admit(&assignment).ok();
+                    self.stand(Standing::Stopped, None);
+                    Duration::MAX
+                }
+            };
+            timeout(pause, self.orders.changed()).await.ok();
+        }
+    }
+
+    /// Gives the time to wait before looking again.
+    fn hold_room(&mut self, assignment: &Assignment) -> Duration {
+        match self.host.volumes.check(&self.id, assignment.has_data).and_then(|()| self.admit(assignment)) {
+            Ok(()) => {
+                self.stand(Standing::Reserved, None);
+                Duration::MAX
+            }
+            Err(error) => {
+                self.stand(Standing::Refused, Some(error.to_string()));
+                RETRY_EVERY
+            }
+        }
+    }
+
+    /// Returns when the order no longer says to run, or after a failure, with the time to wait.
+    async fn keep_running(&mut self, assignment: &Assignment) -> Duration {
+        if let Err(error) = self.admit(assignment) {
+            self.stand(Standing::Refused, Some(error.to_string()));
+            return RETRY_EVERY;
+        }
+        let began = Instant::now();
+        let Err(failure) = self.serve(assignment).await else { return Duration::ZERO };
+        self.link = None;
+        block_in_place(|| self.host.driver.kill_manager(&self.id));
+        while self.presence().manager && self.orders.has_changed().is_ok_and(|changed| !changed) {
+            sleep(POLL_EVERY).await;
+        }
+        let pause = self.backoff.after_failure(began.elapsed());
+        let (kind, message) = if self.presence().engine {
+            ("manager_restarted", format!("Its instance manager failed, and the engine runs on: {failure}."))
+        } else {
+            self.restarts += 1;
+            self.ended();
+            self.stand(Standing::Restarting, Some(failure.to_string()));
+            ("engine_failed", format!("The engine failed, and starts again in {}: {failure}.", Span(pause)))
+        };
+        tracing::warn!("{message}");
+        self.host.books().journal.event(now(), &self.id, kind, message);
+        metrics::counter!("tidepool_agent_failures_total", "kind" => kind).increment(1);
+        pause
+    }
+
+    async fn serve(&mut self, assignment: &Assignment) -> io::Result<()> {
+        if !self.presence().any() {
+            self.ended();
+            self.stand(Standing::Starting, self.problem.clone());
+            let (capacity, bounds) = self.starting_size()?;
+            block_in_place(|| self.host.driver.start(assignment, &self.order.rules, capacity, bounds))?;
+            self.bounds = Some(bounds);
+        }
+        self.connect().await?;
+        self.configure().await?;
+        let mut heard_at = Instant::now();
+        loop {
+            let Some(link) = &mut self.link else { return Ok(()) };
+            tokio::select! {
+                message = link.receive() => {
+                    heard_at = Instant::now();
+                    let lost = |_| io::Error::other(self.host.driver.last_words(&self.id));
+                    let message = message.map_err(lost)?;
+                    self.hear(message)?;
+                }
+                _ = self.orders.changed() => {
+                    let order = self.orders.borrow_and_update().clone();
+                    if order.shutting_down || order.assignment.as_ref().is_none_or(|next| next.intent != Intent::Run) {
+                        return Ok(());
+                    }
+                    self.order = order;
+                    self.configure().await?;
+                }
+                () = self.raised.notified() => {}
+                () = sleep(RETRY_EVERY) => {
+                    if self.standing == Standing::Running && heard_at.elapsed() > MANAGER_DEADLINE {
+                        return Err(io::Error::other("it stopped answering"));
+                    }
+                }
+            }
+            if let Some(grant) = self.balance() {
+                self.send(&grant).await?;
+            }
+            self.publish();
+        }
+    }
+
+    fn hear(&mut self, message: ToAgent) -> io::Result<()> {
+        match message {
+            ToAgent::Ready { port } => {
+                tracing::info!(port, "running");
+                self.port = Some(port);
+                self.has_data = true;
+                (self.standing, self.problem) = (Standing::Running, None);
+            }
+            ToAgent::Claim(claim) => self.claim = Some(claim),
+            ToAgent::Sizing(sizing) => self.sizing = Some(sizing),
+            ToAgent::Failed { cause } => return Err(io::Error::other(cause)),
+        }
+        Ok(())
+    }
+
+    /// Opens the link, and first gives a running engine a manager if it has none.
+    async fn connect(&mut self) -> io::Result<()> {
+        if self.link.is_some() {
+            return Ok(());
+        }
+        if !self.presence().manager {
+            let (capacity, _) = self.starting_size()?;
+            block_in_place(|| self.host.driver.restart_manager(&self.id, capacity))?;
+        }
+        let began = Instant::now();
+        loop {
+            match self.host.driver.connect(&self.id) {
+                Ok(stream) => {
+                    (self.link, self.claim, self.granted) = (Some(Link::new(stream)?), None, None);
+                    return Ok(());
+                }
+                Err(_) if !self.presence().manager => {
+                    return Err(io::Error::other(self.host.driver.last_words(&self.id)));
+                }
+                Err(error) if began.elapsed() > MANAGER_DEADLINE => return Err(error),
+                Err(_) => sleep(POLL_EVERY).await,
+            }
+        }
+    }
+
+    async fn configure(&mut self) -> io::Result<()> {
+        let Some(assignment) = &self.order.assignment else { return Ok(()) };
+        self.send(&ToManager::Configure { range: assignment.range, scaling: self.order.rules.scaling.clone() }).await
+    }
+
+    async fn send(&mut self, message: &ToManager) -> io::Result<()> {
+        match &mut self.link {
+            Some(link) => link.send(message).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns once nothing of the instance runs. Past the deadline it is killed, which loses no commit.
+    async fn stop(&mut self) {
+        if self.presence().any() {
+            tracing::info!("stopping");
+            self.stand(Standing::Stopping, None);
+            self.balance();
+            let moves = self.order.rules.moves.clone();
+            let grace = if self.order.shutting_down { Span::default() } else { moves.session_grace };
+            if timeout(*grace + *moves.stop_deadline, self.stop_cleanly(grace)).await.is_err() {
+                let message = format!("The engine did not stop within {}, and was killed.", moves.stop_deadline);
+                tracing::warn!("{message}");
+                self.host.books().journal.event(now(), &self.id, "engine_killed", message);
+            }
+            while self.presence().any() {
+                block_in_place(|| self.host.driver.kill(&self.id));
+                sleep(POLL_EVERY * 10).await;
+            }
+        }
+        self.ended();
+    }
+
+    async fn stop_cleanly(&mut self, grace: Span) {
+        while self.presence().any() {
+            if self.connect().await.is_ok()
+                && self.send(&ToManager::Stop { grace }).await.is_ok()
+                && let Some(link) = &mut self.link
+            {
+                while link.receive().await.is_ok() {}
+            }
+            self.link = None;
+            sleep(POLL_EVERY).await;
+            if self.presence().engine {
+                sleep(RETRY_EVERY).await;
+            }
+        }
+    }
+
+    /// Nothing of the instance runs any more.
+    fn ended(&mut self) {
+        (self.link, self.port, self.claim, self.bounds, self.sizing) = (None, None, None, None, None);
+        self.host.books().journal.bill(now(), &self.id, Acu::ZERO);
+        self.has_data = self.host.volumes.has_data(&self.id);
+        if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {
+            tracing::warn!(%error, "cannot clean up");
+        }
+    }
+
+    /// Ends the task, unless a new order has come meanwhile.
+    fn leave(&mut self) -> bool {
+        if self.order.assignment.is_none()
+            && let Err(error) = block_in_place(|| self.host.dirs.remove(&self.id))
+        {
+            tracing::warn!(%error, "cannot clean up");
+        }
+        self.host.in_ledger(|ledger| ledger.release(&self.id));
+        let mut books = self.host.books();
+        let unchanged = *self.orders.borrow() == self.order;
+        if unchanged {
+            books.slots.remove(&self.id);
+            self.host.news.notify_one();
+        }
+        unchanged
+    }
+
+    fn presence(&self) -> Presence {
+        self.host.driver.presence(&self.id)
+    }
+
+    fn stand(&mut self, standing: Standing, problem: Option<String>) {
+        (self.standing, self.problem) = (standing, problem);
+        self.publish();
+    }
+
+    fn publish(&self) {
+        let books = self.host.books();
+        let report = InstanceReport {
+            instance: self.id.clone(),
+            generation: self.order.assignment.as_ref().map_or(0, |assignment| assignment.generation),
+            standing: self.standing,
+            problem: self.problem.clone(),
+            capacity: books.ledger.capacity(&self.id),
+            reserved: books.ledger.reserved(&self.id).unwrap_or_default(),
+            held_back: books.ledger.held_back(&self.id).map(|why| why.to_string()),
+            has_data: self.has_data,
+            restarts: self.restarts,
+            sizing: self.sizing.clone(),
+        };
+        drop(books);
+        let port = self.port.filter(|_| self.standing == Standing::Running);
+        let address = port.map(|port| SocketAddr::new(self.host.facts.address.ip(), port));
+
+        // Measurements can wait for the next heartbeat.
+        let headline = |report: &InstanceReport| {
+            let sized = report.sizing.as_ref().map(|sizing| (sizing.capacity, sizing.target, sizing.connections > 0));
+            (report.generation, report.standing, report.capacity, report.reserved, sized)
+        };
+        let latest = headline(&report);
+        let before = self.status.send_replace(Status { report: Some(report), address });
+        if before.report.as_ref().map(headline) != Some(latest) {
+            self.host.news.notify_one();
+        }
+    }
+}

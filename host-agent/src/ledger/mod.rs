@@ -1,0 +1,204 @@
+//! A host's reservations. Pure: time is passed in, as time since any fixed moment.
+//!
+//! The sum never exceeds the host's size. A reservation rises in `admit` and `settle`, and falls only when its owner
+//! has seen the memory free and calls `lower` or `release`.
+
+mod bucket;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, BinaryHeap};
+use std::time::Duration;
+
+use tidepool_model::api::Temperature;
+use tidepool_model::protocol::host::Rules;
+use tidepool_model::{Acu, AcuRange};
+
+use self::bucket::Bucket;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the host has room for {room} ACU, and {wanted} are needed")]
+pub struct NoRoom {
+    pub wanted: Acu,
+    pub room: Acu,
+}
+
+/// Why a claim is not yet met.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HeldBack {
+    #[error("its host is full")]
+    Full,
+    #[error("its host is nearly full, and shares what is left fairly")]
+    Rationed,
+    #[error("its host paces growth, so that a move can relieve it in time")]
+    Paced,
+}
+
+#[derive(Clone, Debug)]
+struct Account {
+    reserved: Acu,
+    claim: Acu,
+    /// The claim with its headroom.
+    wanted: Acu,
+    vital: Acu,
+    bucket: Bucket,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger<K> {
+    size: Acu,
+    rules: Rules,
+    /// The fleet cannot relieve this host yet, so hot counts as critical.
+    rationing: bool,
+    accounts: BTreeMap<K, Account>,
+    /// Those with less than they want.
+    waiting: BTreeSet<K>,
+    reserved: Acu,
+}
+
+impl<K: Ord + Clone> Ledger<K> {
+    pub fn new(size: Acu, rules: Rules) -> Self {
+        let (accounts, waiting) = (BTreeMap::new(), BTreeSet::new());
+        Self { size, rules, rationing: false, accounts, waiting, reserved: Acu::ZERO }
+    }
+
+    pub fn follow(&mut self, rules: Rules, rationing: bool) {
+        (self.rules, self.rationing) = (rules, rationing);
+    }
+
+    pub fn size(&self) -> Acu {
+        self.size
+    }
+
+    pub fn total_reserved(&self) -> Acu {
+        self.reserved
+    }
+
+    pub fn reserved(&self, key: &K) -> Option<Acu> {
+        self.accounts.get(key).map(|account| account.reserved)
+    }
+
+    /// What an instance may use: its claim, as far as that is reserved.
+    pub fn capacity(&self, key: &K) -> Acu {
+        self.accounts.get(key).map_or(Acu::ZERO, |account| account.claim.min(account.reserved))
+    }
+
+    /// Opens an account, whole or not at all. Repeating it changes nothing.
+    pub fn admit(&mut self, key: K, wanted: Acu, now: Duration) -> Result<(), NoRoom> {
+        let (wanted, room) = (wanted.step_up(), self.size - self.reserved);
+        if self.accounts.contains_key(&key) {
+            return Ok(());
+        }
+        if wanted > room {
+            return Err(NoRoom { wanted, room });
+        }
+        self.reserved += wanted;
+        let account = Account { reserved: wanted, claim: wanted, wanted, vital: Acu::ZERO, bucket: Bucket::full(now) };
+        self.accounts.insert(key, account);
+        Ok(())
+    }
+
+    /// Takes what an instance asks for, and does not trust it: above its maximum it may keep but never gain.
+    pub fn claim(&mut self, key: &K, capacity: Acu, vital: Acu, range: AcuRange) {
+        let Some(account) = self.accounts.get_mut(key) else { return };
+        account.claim = capacity.step_up().max(range.floor()).min(range.max.max(account.reserved));
+        let headroom = account.claim.times(self.rules.scaling.headroom).step_down();
+        account.wanted = (account.claim + headroom).min(range.max).max(account.claim);
+        account.vital = vital.step_up().min(account.claim);
+        if account.wanted > account.reserved {
+            self.waiting.insert(key.clone());
+        } else {
+            self.waiting.remove(key);
+        }
+    }
+
+    /// What an account could be lowered to, if it holds more than it wants.
+    pub fn surplus_down_to(&self, key: &K) -> Option<Acu> {
+        self.accounts.get(key).filter(|account| account.wanted < account.reserved).map(|account| account.wanted)
+    }
+
+    /// Takes back what has been seen to be free.
+    pub fn lower(&mut self, key: &K, to: Acu) {
+        let Some(account) = self.accounts.get_mut(key) else { return };
+        let freed = account.reserved - to.max(account.wanted);
+        account.reserved -= freed;
+        self.reserved -= freed;
+    }
+
+    pub fn release(&mut self, key: &K) {
+        self.waiting.remove(key);
+        self.reserved -= self.accounts.remove(key).map_or(Acu::ZERO, |account| account.reserved);
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Grants what can be granted now, and names those who got some.
+    pub fn settle(&mut self, now: Duration) -> BTreeSet<K> {
+        let mut raised = BTreeSet::new();
+        // Room is dealt a step at a time to whoever has least. A step that its bucket does not yet allow is still
+        // set aside, so that on a nearly full host the quick cannot take the share of the slow.
+        let mut room = self.size - self.reserved;
+        let mut turns: BinaryHeap<_> =
+            self.waiting.iter().filter_map(|key| self.turn(key, self.accounts[key].reserved)).collect();
+        while room >= Acu::STEP
+            && let Some(Reverse((need, dealt, key))) = turns.pop()
+        {
+            let temperature = self.temperature_at(self.reserved + Acu::STEP);
+            // Headroom is a convenience, and never makes a host hot.
+            if need == Need::Headroom && self.temperature_at(self.size - room + Acu::STEP) != Temperature::Cool {
+                break;
+            }
+            room -= Acu::STEP;
+            turns.extend(self.turn(&key, dealt + Acu::STEP));
+            let Some(account) = self.accounts.get_mut(&key).filter(|account| account.reserved == dealt) else {
+                continue;
+            };
+            let interval = *self.rules.scaling.hot_growth_interval;
+            if need == Need::Vital || account.bucket.take_step(now, dealt, temperature, interval) {
+                account.reserved += Acu::STEP;
+                self.reserved += Acu::STEP;
+                if account.reserved >= account.wanted {
+                    self.waiting.remove(&key);
+                }
+                raised.insert(key);
+            }
+        }
+        raised
+    }
+
+    pub fn held_back(&self, key: &K) -> Option<HeldBack> {
+        self.accounts.get(key).filter(|account| account.claim > account.reserved)?;
+        Some(match self.temperature_at(self.reserved + Acu::STEP) {
+            _ if self.size - self.reserved < Acu::STEP => HeldBack::Full,
+            Temperature::Critical => HeldBack::Rationed,
+            _ => HeldBack::Paced,
+        })
+    }
+
+    fn turn(&self, key: &K, dealt: Acu) -> Option<Reverse<(Need, Acu, K)>> {
+        let account = &self.accounts[key];
+        let levels = [(account.vital, Need::Vital), (account.claim, Need::Capacity), (account.wanted, Need::Headroom)];
+        let (_, need) = levels.into_iter().find(|(level, _)| dealt < *level)?;
+        Some(Reverse((need, dealt, key.clone())))
+    }
+
+    fn temperature_at(&self, reserved: Acu) -> Temperature {
+        match Temperature::of(reserved.share_of(self.size), &self.rules.fleet) {
+            Temperature::Hot if self.rationing => Temperature::Critical,
+            temperature => temperature,
+        }
+    }
+}
+
+/// In the order in which they are served.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    /// Memory that prevents an out-of-memory kill. It needs no token.
+    Vital,
+    Capacity,
+    Headroom,
+}
+
+#[cfg(test)]
+mod tests;

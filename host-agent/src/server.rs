@@ -1,0 +1,81 @@
+//! The agent's listener: engines' addresses for gateways, and metrics for the agent and its instance managers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, State};
+use axum::http::HeaderMap;
+use axum::response::{Response, Result};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use tidepool_model::protocol::gateway::EngineAddress;
+use tidepool_model::protocol::host::InstanceReport;
+use tidepool_model::{InstanceId, Resource};
+use tidepool_platform::part_server::{authorize, gauge, metrics_page};
+
+use crate::host::Host;
+
+/// A gateway that gets no address asks again, and perhaps another host.
+const ADDRESS_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+struct Server {
+    host: Arc<Host>,
+    fleet_token_hash: String,
+}
+
+pub fn router(host: Arc<Host>, fleet_token_hash: String) -> Router {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics))
+        .route("/internal/v1/instances/{id}/address", post(address))
+        .with_state(Server { host, fleet_token_hash })
+}
+
+async fn address(
+    State(server): State<Server>,
+    Path(id): Path<InstanceId>,
+    headers: HeaderMap,
+) -> Result<Json<EngineAddress>> {
+    authorize(&headers, &[server.fleet_token_hash])?;
+    let status = server.host.books().slots.get(&id).map(|slot| slot.status.clone());
+    let Some(mut status) = status else { return Ok(Json(EngineAddress { address: None })) };
+    let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address.is_some())).await;
+    Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address) }))
+}
+
+async fn metrics(State(Server { host, .. }): State<Server>, headers: HeaderMap) -> Result<Response> {
+    authorize(&headers, &host.orders.borrow().metrics_tokens)?;
+    let books = host.books();
+    Ok(metrics_page(|| {
+        let (size, reserved) = (books.ledger.size().as_f64(), books.ledger.total_reserved().as_f64());
+        let enforced = f64::from(host.facts.unenforced.is_none());
+        gauge("tidepool_agent_capacity_acu", "What instances may reserve on this host", &[], size);
+        gauge("tidepool_agent_reserved_acu", "What they have reserved", &[], reserved);
+        gauge("tidepool_agent_bounds_enforced", "1 if cgroups bound the instances", &[], enforced);
+        let backlog = books.journal.backlog() as f64;
+        gauge("tidepool_agent_journal_backlog", "Entries that the fleet manager has not taken in", &[], backlog);
+        books.slots.values().filter_map(|slot| slot.status.borrow().report.clone()).for_each(instance_metrics);
+    }))
+}
+
+/// Instance managers have no listener of their own; their figures are served here.
+fn instance_metrics(report: InstanceReport) {
+    let Some(sizing) = report.sizing else { return };
+    let instance = ("instance_id", report.instance.to_string());
+    let figures = [
+        ("tidepool_manager_capacity_acu", "What the engine is bounded at", sizing.capacity.as_f64()),
+        ("tidepool_manager_target_acu", "What it is being resized to", sizing.target.as_f64()),
+        ("tidepool_manager_acu_utilization", "Use of the busiest resource over capacity", sizing.utilization()),
+        ("tidepool_manager_cache_bytes", "The size of the engine's cache", sizing.cache.as_f64()),
+        ("tidepool_manager_working_set_bytes", "The part of it that is used again", sizing.working_set.as_f64()),
+        ("tidepool_manager_connections", "The tenant's open connections", sizing.connections.into()),
+    ];
+    for (name, help, value) in figures {
+        gauge(name, help, std::slice::from_ref(&instance), value);
+    }
+    for resource in Resource::ALL {
+        let labels = [instance.clone(), ("resource", resource.to_string())];
+        gauge("tidepool_manager_demand_acu", "What each decider asks for", &labels, sizing.demand[resource].as_f64());
+    }
+}

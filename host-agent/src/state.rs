@@ -1,0 +1,75 @@
+//! What an agent keeps in its state directory, so that it can carry on without the fleet manager.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+use tidepool_model::protocol::Versioned;
+use tidepool_model::protocol::host::Orders;
+use tidepool_model::{Acu, HostId, InstanceId};
+use tidepool_platform::Doing;
+use tidepool_platform::state_dir::create_private;
+use tidepool_platform::stored::{self, Stored};
+
+/// The latest orders, and who they are for.
+#[derive(Serialize, Deserialize)]
+pub struct HostState {
+    pub host: HostId,
+    /// Gateways look for the agent here.
+    pub port: u16,
+    pub orders: Versioned<Orders>,
+}
+
+impl Stored for HostState {
+    const FORMAT: u32 = 1;
+}
+
+impl HostState {
+    pub fn path(state_dir: &Path) -> PathBuf {
+        state_dir.join("host.json")
+    }
+}
+
+/// Written before an instance is told of a rise, and after a fall, so that it is never less than the instance believes.
+#[derive(Serialize, Deserialize)]
+struct Reservation {
+    reserved: Acu,
+}
+
+impl Stored for Reservation {
+    const FORMAT: u32 = 1;
+}
+
+/// A directory for each instance that has, or had, anything on this host.
+#[derive(Clone, Debug)]
+pub struct InstanceDirs(PathBuf);
+
+impl InstanceDirs {
+    pub fn open(state_dir: &Path) -> io::Result<Self> {
+        let root = state_dir.join("instances");
+        create_private(&root).doing(format!("create {}", root.display()))?;
+        Ok(Self(root))
+    }
+
+    pub fn of(&self, instance: &InstanceId) -> PathBuf {
+        self.0.join(instance.as_str())
+    }
+
+    pub fn list(&self) -> io::Result<Vec<InstanceId>> {
+        let entries = fs::read_dir(&self.0).doing(format!("list {}", self.0.display()))?;
+        Ok(entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    pub fn save_reservation(&self, instance: &InstanceId, reserved: Acu) -> io::Result<()> {
+        fs::create_dir_all(self.of(instance)).doing("create the instance's directory")?;
+        Reservation { reserved }.save_unsynced(&self.of(instance).join("reservation.json"))
+    }
+
+    pub fn reservation(&self, instance: &InstanceId) -> Option<Acu> {
+        Reservation::load(&self.of(instance).join("reservation.json")).ok().flatten().map(|record| record.reserved)
+    }
+
+    pub fn remove(&self, instance: &InstanceId) -> io::Result<()> {
+        stored::remove(&self.of(instance))
+    }
+}

@@ -1,0 +1,69 @@
+//! The engine as the kernel sees it: its bounds, and what it uses. Without a cgroup it is only measured.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use procfs::process::Process;
+use tidepool_model::{Acu, Bytes};
+
+use crate::Plan;
+use crate::sizing::KernelSample;
+
+pub(crate) struct Confinement {
+    plan: Arc<Plan>,
+    /// What the CPU and disk bounds are set to. `None` while starting and stopping, when only the host's bound holds.
+    rates: Option<Acu>,
+    kills_before: u64,
+}
+
+impl Confinement {
+    pub fn new(plan: Arc<Plan>) -> io::Result<Self> {
+        let mut kills_before = 0;
+        if let Some(group) = &plan.group {
+            group.create()?;
+            group.forbid_swap();
+            kills_before = group.out_of_memory_kills()?;
+        }
+        let confinement = Self { plan, rates: None, kills_before };
+        confinement.bound_memory(confinement.plan.start)?;
+        Ok(confinement)
+    }
+
+    pub fn bound_memory(&self, capacity: Acu) -> io::Result<()> {
+        self.plan.group.as_ref().map_or(Ok(()), |group| group.limit_memory(self.plan.acu.memory_of(capacity)))
+    }
+
+    pub fn bound_rates(&mut self, capacity: Option<Acu>) -> io::Result<()> {
+        let Plan { group: Some(group), disk, acu, .. } = &*self.plan else { return Ok(()) };
+        if self.rates == capacity {
+            return Ok(());
+        }
+        group.limit_cpu(capacity.map(|capacity| acu.cores_of(capacity)))?;
+        if let Some(disk) = disk {
+            group.limit_disk(*disk, acu.disk_of(capacity.unwrap_or(Acu::LARGEST)))?;
+        }
+        self.rates = capacity;
+        Ok(())
+    }
+
+    pub fn sample(&self, pid: i32) -> io::Result<KernelSample> {
+        let process = Process::new(pid).map_err(io::Error::other)?;
+        // Some containers forbid reading another user's I/O counters. Sizing by the other three still works.
+        let disk = process.io().map_or(Bytes::ZERO, |io| Bytes(io.read_bytes + io.write_bytes));
+        if let Some(group) = &self.plan.group {
+            let cpu = group.cpu()?;
+            let held = group.held_memory()?;
+            return Ok(KernelSample { cpu: cpu.used, throttled_periods: cpu.throttled_periods, held, disk });
+        }
+        let (stat, status) = (process.stat().map_err(io::Error::other)?, process.status().map_err(io::Error::other)?);
+        let cpu = Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second());
+        let held = status.rssanon.ok_or_else(|| io::Error::other("the engine is ending"))?;
+        Ok(KernelSample { cpu, throttled_periods: 0, held: Bytes(held << 10), disk })
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        let kills = self.plan.group.as_ref().and_then(|group| group.out_of_memory_kills().ok());
+        kills.is_some_and(|kills| kills > self.kills_before)
+    }
+}

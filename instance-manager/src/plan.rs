@@ -1,0 +1,90 @@
+use std::fs::File;
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use tidepool_cgroups::{Disk, Group};
+use tidepool_model::protocol::manager::Account;
+use tidepool_model::settings::Scaling;
+use tidepool_model::{Acu, AcuRange, AcuSize, Bytes, EngineKind};
+use tidepool_platform::stored::Stored;
+
+/// All that an instance manager needs in order to start, written by its driver.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub engine: EngineKind,
+    /// The engine's server program.
+    pub server: PathBuf,
+    pub volume: PathBuf,
+    /// Whether the volume should already hold a database.
+    pub has_data: bool,
+    /// Take over the engine that is running, and never start one: the volume's lock was not passed.
+    pub adopt: bool,
+    pub address: IpAddr,
+    pub account: Account,
+    pub uid: Option<u32>,
+    /// The engine's own group, which the instance manager bounds.
+    pub group: Option<Group>,
+    pub disk: Option<Disk>,
+    pub acu: AcuSize,
+    pub range: AcuRange,
+    pub scaling: Scaling,
+    /// Already reserved.
+    pub start: Acu,
+    /// Ceilings that are fixed at start come from this, so that raising `max_acu` needs no restart.
+    pub host_memory: Bytes,
+}
+
+impl Stored for Plan {
+    const FORMAT: u32 = 1;
+}
+
+/// An instance's files on its host, which only Tidepool's own user can read.
+#[derive(Clone, Debug)]
+pub struct RunDir(PathBuf);
+
+impl RunDir {
+    pub fn new(path: &Path) -> Self {
+        Self(path.to_owned())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn plan(&self) -> PathBuf {
+        self.0.join("plan.json")
+    }
+
+    pub fn running_engine(&self) -> PathBuf {
+        self.0.join("engine.json")
+    }
+
+    pub fn running_manager(&self) -> PathBuf {
+        self.0.join("manager.json")
+    }
+
+    pub fn engine_log(&self) -> PathBuf {
+        self.0.join("engine.log")
+    }
+
+    pub fn manager_log(&self) -> PathBuf {
+        self.0.join("manager.log")
+    }
+
+    pub(crate) fn manager_lock(&self) -> PathBuf {
+        self.0.join("manager.lock")
+    }
+
+    pub fn with_socket<T>(&self, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        with_short_path(&self.0, "manager.sock", using)
+    }
+}
+
+/// A socket's path may be only 107 bytes long, so reach it through its open directory.
+pub(crate) fn with_short_path<T>(dir: &Path, name: &str, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(dir)?;
+    using(Path::new(&format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())))
+}

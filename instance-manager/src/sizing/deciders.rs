@@ -1,0 +1,207 @@
+//! One decider for each resource turns its need into ACU.
+
+use std::time::Duration;
+
+use tidepool_model::settings::Scaling;
+use tidepool_model::{Acu, AcuSize, Bytes, PerResource, Resource};
+
+use super::memory_plan::{CACHE_UNIT, LEAST_BESIDE_CACHE};
+use super::peak::Peak;
+use super::rate::Rate;
+use super::working_set::WorkingSet;
+use super::{EngineSample, KernelSample, MemoryPlan};
+
+/// An engine that has been silent for longer may be in trouble, and is not shrunk.
+const FRESH_FOR: Duration = Duration::from_secs(3);
+/// One long query is not a load. Throttling counts once it has lasted this long.
+const PRESSED_AFTER: Duration = Duration::from_millis(190);
+const PRESSED_MEMORY: Duration = Duration::from_millis(400);
+/// Disk I/O this close to its bound is being held back.
+const DISK_PRESSED_SHARE: f64 = 0.9;
+/// vCPUs. An idle engine that is being sampled uses less.
+const BUSY_CORES: f64 = 0.005;
+
+pub(super) struct Deciders {
+    acu: AcuSize,
+    cpu: Rate,
+    disk: Rate,
+    network: Rate,
+    /// Rises while the CPU is throttled and falls while it is not.
+    pressed_for: Duration,
+    kernel: Option<(Duration, KernelSample)>,
+    engine: Option<(Duration, EngineSample)>,
+    working_set: WorkingSet,
+    peak_working_set: Peak<Bytes>,
+    /// The most of the cache that has been touched, which stays resident.
+    resident_cache: Bytes,
+    beside_cache: Peak<Bytes>,
+    demand: PerResource,
+    used: PerResource,
+    vital: Acu,
+}
+
+impl Deciders {
+    pub fn new(acu: AcuSize) -> Self {
+        Self {
+            acu,
+            cpu: Rate::default(),
+            disk: Rate::default(),
+            network: Rate::default(),
+            pressed_for: Duration::ZERO,
+            kernel: None,
+            engine: None,
+            working_set: WorkingSet::default(),
+            peak_working_set: Peak::new(Duration::ZERO, Bytes::ZERO, ()),
+            resident_cache: Bytes::ZERO,
+            beside_cache: Peak::new(Duration::ZERO, LEAST_BESIDE_CACHE, ()),
+            demand: PerResource::default(),
+            used: PerResource::default(),
+            vital: Acu::ZERO,
+        }
+    }
+
+    pub fn observe_engine(&mut self, now: Duration, sample: EngineSample, scaling: &Scaling) {
+        let held = self.held().unwrap_or_default();
+        // An adopted engine may have touched more than it now caches, and its history is unknown.
+        let touched =
+            if self.engine.is_none() { (held - LEAST_BESIDE_CACHE).max(sample.cached) } else { sample.cached };
+        // Each page has a descriptor too.
+        self.resident_cache = self.resident_cache.max(touched.times(1.02)).min(sample.cache);
+        // `held` is from before this sample, so a cache that is filling is not mistaken for sessions.
+        self.note_beside_cache(now, held - self.resident_cache, scaling);
+
+        self.network.record(now, sample.network.as_f64());
+        self.working_set.observe(now, sample);
+        let estimate = self.working_set.estimate().round_down_to(CACHE_UNIT);
+        self.peak_working_set.record(now, *scaling.shrink_after, estimate, ());
+        self.engine = Some((now, sample));
+    }
+
+    pub fn cache_resized(&mut self, size: Bytes) {
+        if let Some((_, sample)) = &mut self.engine {
+            sample.cache = size;
+        }
+        // What was measured before a shrink includes memory that has just been given back.
+        let given_back = self.resident_cache - size;
+        if let Some((_, sample)) = &mut self.kernel {
+            sample.held = sample.held - given_back;
+        }
+        self.resident_cache = self.resident_cache.min(size);
+    }
+
+    /// `rates` is the capacity that CPU and disk are bounded at. `None` means that nothing may shrink.
+    pub fn decide(
+        &mut self,
+        now: Duration,
+        sample: Option<KernelSample>,
+        capacity: Acu,
+        rates: Acu,
+        scaling: &Scaling,
+    ) -> Option<PerResource> {
+        let sample = sample?;
+        let cpu_pressed = self.note_throttling(now, sample);
+        self.cpu.record(now, sample.cpu.as_secs_f64());
+        self.disk.record(now, sample.disk.as_f64());
+        self.kernel = Some((now, sample));
+        self.used = PerResource::from_fn(|resource| {
+            let amount = match resource {
+                Resource::Cpu => self.cpu.per_second(),
+                Resource::Memory => (self.beside_cache.value() + self.working_set()).min(sample.held).as_f64(),
+                Resource::Network => self.network.per_second(),
+                Resource::Disk => self.disk.per_second(),
+            };
+            self.acu.acu_for(resource, amount)
+        });
+
+        // A resource that is held back hides how much it wants, so ask for twice as much and look again.
+        let need = |used: Acu, pressed| {
+            used.times(1.0 / scaling.target_utilization).max(if pressed { rates.times(2.0) } else { Acu::ZERO })
+        };
+        // Loading the hot pages after a move is the fleet's doing, not the tenant's.
+        let warming = self.engine.is_some_and(|(_, engine)| engine.warming);
+        let disk = if warming { Acu::ZERO } else { self.used.disk };
+        self.demand = PerResource {
+            cpu: need(self.used.cpu, cpu_pressed),
+            network: need(self.used.network, false),
+            disk: need(disk, disk.share_of(rates) >= DISK_PRESSED_SHARE),
+            memory: self.memory_need(now, sample.held, capacity, scaling),
+        };
+        let fresh = self.engine.is_some_and(|(at, _)| now <= at + FRESH_FOR);
+        (fresh || self.demand.largest().1 > capacity).then_some(self.demand)
+    }
+
+    fn note_throttling(&mut self, now: Duration, sample: KernelSample) -> bool {
+        let Some((then, before)) = self.kernel else { return false };
+        let elapsed = now.saturating_sub(then);
+        let periods = u32::try_from(sample.throttled_periods.saturating_sub(before.throttled_periods));
+        let throttled = (Duration::from_millis(100) * periods.unwrap_or(u32::MAX)).min(elapsed);
+        self.pressed_for = (self.pressed_for + throttled).saturating_sub(elapsed - throttled).min(PRESSED_MEMORY);
+        !throttled.is_zero() && self.pressed_for >= PRESSED_AFTER
+    }
+
+    fn memory_need(&mut self, now: Duration, held: Bytes, capacity: Acu, scaling: &Scaling) -> Acu {
+        // Sessions can allocate while the engine is too busy to answer, so this does not wait for its sample.
+        let cache = self.engine.map_or(held, |(_, engine)| engine.cache);
+        self.note_beside_cache(now, held - cache, scaling);
+        let plan = self.memory_plan();
+        self.vital = if plan.is_safe(held, capacity) {
+            Acu::ZERO
+        } else {
+            self.acu.acu_for(Resource::Memory, (held + plan.margin(capacity)).as_f64()).step_up()
+        };
+        // The margin absorbs a small rise beside the cache, so an estimate that fits today's cache needs no more.
+        let working_set = self.working_set();
+        let for_cache = if working_set <= cache { working_set.min(plan.cache_for(capacity)) } else { working_set };
+        plan.capacity_for(for_cache).max(self.vital)
+    }
+
+    fn note_beside_cache(&mut self, now: Duration, bytes: Bytes, scaling: &Scaling) {
+        let rounded = (bytes + CACHE_UNIT - Bytes(1)).round_down_to(CACHE_UNIT).max(LEAST_BESIDE_CACHE);
+        self.beside_cache.record(now, *scaling.shrink_after, rounded, ());
+    }
+
+    pub fn memory_plan(&self) -> MemoryPlan {
+        MemoryPlan { acu: self.acu, beside_cache: self.beside_cache.value() }
+    }
+
+    pub fn held(&self) -> Option<Bytes> {
+        self.kernel.map(|(_, sample)| sample.held)
+    }
+
+    pub fn cache(&self) -> Bytes {
+        self.engine.map_or(Bytes::ZERO, |(_, sample)| sample.cache)
+    }
+
+    pub fn connections(&self) -> u32 {
+        self.engine.map_or(0, |(_, sample)| sample.connections)
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.cpu.per_second() > BUSY_CORES
+    }
+
+    pub fn protected(&self) -> Option<Bytes> {
+        self.working_set.head()
+    }
+
+    pub fn working_set(&self) -> Bytes {
+        self.working_set.estimate()
+    }
+
+    pub fn peak_working_set(&self) -> Bytes {
+        self.peak_working_set.value()
+    }
+
+    pub fn demand(&self) -> PerResource {
+        self.demand
+    }
+
+    pub fn used(&self) -> PerResource {
+        self.used
+    }
+
+    /// The capacity without which the engine is in danger of being killed, or zero.
+    pub fn vital(&self) -> Acu {
+        self.vital
+    }
+}

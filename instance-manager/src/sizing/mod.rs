@@ -1,0 +1,228 @@
+//! Decides an instance's size. Pure: every time is passed in, as time since the manager started.
+//!
+//! Samples become a demand per resource (`deciders`, with `working_set` and `memory_plan`), demand becomes a target
+//! (`target`), and the way to the target is taken in a safe order (`steps`), within what the host grants (`claims`).
+
+mod claims;
+mod deciders;
+mod memory_plan;
+mod peak;
+mod rate;
+mod steps;
+mod target;
+mod working_set;
+
+use std::time::Duration;
+
+pub use memory_plan::MemoryPlan;
+pub use steps::Step;
+pub use target::Targeting;
+use tidepool_model::protocol::manager::{Claim, Sizing};
+use tidepool_model::settings::Scaling;
+use tidepool_model::{Acu, AcuRange, AcuSize, Bytes};
+
+use self::claims::Claims;
+use self::deciders::Deciders;
+use self::steps::Position;
+
+const RETRY_STEP_AFTER: Duration = Duration::from_millis(500);
+
+/// What the kernel says of the engine. All but `held` count up from its start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct KernelSample {
+    pub cpu: Duration,
+    pub throttled_periods: u64,
+    /// Memory that cannot be reclaimed, the cache included.
+    pub held: Bytes,
+    pub disk: Bytes,
+}
+
+/// What the engine says of itself. `requested`, `reused`, `missed` and `network` count up from its start.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct EngineSample {
+    /// The cache's size.
+    pub cache: Bytes,
+    pub cached: Bytes,
+    /// The part of `cached` that is not protected.
+    pub tail: Bytes,
+    /// A miss now evicts a page.
+    pub full: bool,
+    pub requested: Bytes,
+    /// Pages that were used again while in the tail.
+    pub reused: Bytes,
+    /// Pages read on demand. Read-ahead, which serves scans, is not among them.
+    pub missed: Bytes,
+    pub network: Bytes,
+    pub connections: u32,
+    /// It is loading the pages that were hot at its last stop.
+    pub warming: bool,
+}
+
+/// The whole sizing state of one instance.
+pub struct InstanceSizer {
+    range: AcuRange,
+    scaling: Scaling,
+    deciders: Deciders,
+    targeting: Targeting,
+    claims: Claims,
+    /// What the engine's memory is bounded at.
+    capacity: Acu,
+    /// Unknown before the first sample, and after a failed resize.
+    cache: Option<Bytes>,
+    cache_resizing: bool,
+    no_step_before: Duration,
+    empty_at: Option<Duration>,
+}
+
+impl InstanceSizer {
+    pub fn new(acu: AcuSize, range: AcuRange, scaling: Scaling, start: Acu) -> Self {
+        Self {
+            range,
+            scaling,
+            deciders: Deciders::new(acu),
+            targeting: Targeting::new(Duration::ZERO, start),
+            claims: Claims::new(start),
+            capacity: start,
+            cache: None,
+            cache_resizing: false,
+            no_step_before: Duration::ZERO,
+            empty_at: None,
+        }
+    }
+
+    pub fn configure(&mut self, range: AcuRange, scaling: Scaling) {
+        (self.range, self.scaling) = (range, scaling);
+    }
+
+    /// `None` is a sample that failed.
+    pub fn observe_kernel(&mut self, now: Duration, sample: Option<KernelSample>) {
+        let rates = self.capacity.min(self.range.max);
+        let demand = self.deciders.decide(now, sample, self.capacity, rates, &self.scaling);
+        self.targeting.decide(now, demand, self.capacity, self.range, &self.scaling);
+    }
+
+    pub fn observe_engine(&mut self, now: Duration, sample: EngineSample) {
+        self.deciders.observe_engine(now, sample, &self.scaling);
+        self.empty_at = (sample.connections == 0).then_some(now);
+        if !self.cache_resizing {
+            self.cache = Some(sample.cache);
+        }
+    }
+
+    pub fn next_step(&self, now: Duration) -> Option<Step> {
+        let position = Position {
+            capacity: self.capacity,
+            reserved: self.claims.reserved(),
+            target: self.target(),
+            cache: self.cache.filter(|_| !self.cache_resizing),
+            held: self.deciders.held()?,
+        };
+        // A failed shrink must not delay the raising of a bound.
+        let raises = |step: &Step| matches!(step, Step::Bound(to) if *to > self.capacity);
+        position.next_step(&self.deciders.memory_plan()).filter(|step| now >= self.no_step_before || raises(step))
+    }
+
+    pub fn bounded(&mut self, capacity: Acu) {
+        self.capacity = capacity;
+    }
+
+    pub fn cache_resizing(&mut self) {
+        self.cache_resizing = true;
+    }
+
+    /// `None` if the resize failed.
+    pub fn cache_resized(&mut self, now: Duration, size: Option<Bytes>) {
+        (self.cache, self.cache_resizing) = (size, false);
+        match size {
+            Some(size) => self.deciders.cache_resized(size),
+            None => self.step_failed(now),
+        }
+    }
+
+    pub fn step_failed(&mut self, now: Duration) {
+        self.no_step_before = now + RETRY_STEP_AFTER;
+    }
+
+    /// A claim to send, if it differs from the last.
+    pub fn new_claim(&mut self) -> Option<Claim> {
+        let capacity = self.capacity.max(self.target());
+        self.claims.update(capacity, self.deciders.vital().min(capacity))
+    }
+
+    pub fn claim(&self) -> Claim {
+        self.claims.current()
+    }
+
+    pub fn granted(&mut self, claim: u64, reserved: Acu) {
+        self.claims.granted(claim, reserved);
+    }
+
+    pub fn capacity(&self) -> Acu {
+        self.capacity
+    }
+
+    pub fn target(&self) -> Acu {
+        self.targeting.target()
+    }
+
+    pub fn range(&self) -> AcuRange {
+        self.range
+    }
+
+    pub fn connections(&self) -> u32 {
+        self.deciders.connections()
+    }
+
+    /// When the latest sample was taken, if it saw no session.
+    pub fn empty_at(&self) -> Option<Duration> {
+        self.empty_at
+    }
+
+    pub fn is_measured(&self) -> bool {
+        self.deciders.demand().memory > Acu::ZERO && self.deciders.cache() > Bytes::ZERO
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.capacity != self.target() || self.deciders.is_busy()
+    }
+
+    /// How much of the cache the engine should treat as in use.
+    pub fn protected(&self) -> Option<Bytes> {
+        self.deciders.protected()
+    }
+
+    /// How much of the cache is worth loading again after a stop.
+    pub fn hot_pages(&self) -> Bytes {
+        // The smallest instance's cache costs nothing extra to keep.
+        self.deciders.peak_working_set().times(1.25).max(self.deciders.memory_plan().cache_for(self.range.floor()))
+    }
+
+    pub fn account(&self, now: Duration) -> Sizing {
+        let (capacity, target) = (self.capacity, self.target());
+        let why = self.targeting.reason(now, self.range, &self.scaling);
+        let reason = if target > capacity {
+            format!("Growing to {target} ACU, as soon as its host grants that: {why}.")
+        } else if target < capacity {
+            let beside_cache = self.deciders.memory_plan().beside_cache;
+            format!(
+                "Shrinking to {target} ACU, as the cache is given back (the engine and its sessions hold \
+                 {beside_cache} besides): {why}."
+            )
+        } else {
+            format!("At {capacity} ACU: {why}.")
+        };
+        Sizing {
+            capacity,
+            target,
+            demand: self.deciders.demand(),
+            used: self.deciders.used(),
+            cache: self.deciders.cache(),
+            working_set: self.deciders.working_set(),
+            connections: self.connections(),
+            reason,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,23 @@
+use std::collections::VecDeque;
+use std::time::Duration;
+
+const WINDOW: Duration = Duration::from_secs(1);
+
+/// How fast a counter has risen over the last second.
+#[derive(Default)]
+pub(super) struct Rate(VecDeque<(Duration, f64)>);
+
+impl Rate {
+    pub fn record(&mut self, now: Duration, total: f64) {
+        self.0.push_back((now, total));
+        while self.0.len() > 2 && self.0[1].0 + WINDOW <= now {
+            self.0.pop_front();
+        }
+    }
+
+    /// Never taken over less than the window, so that a first short sample is no spike.
+    pub fn per_second(&self) -> f64 {
+        let (Some((from, first)), Some((to, last))) = (self.0.front(), self.0.back()) else { return 0.0 };
+        (last - first).max(0.0) / to.saturating_sub(*from).max(WINDOW).as_secs_f64()
+    }
+}

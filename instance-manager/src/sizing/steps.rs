@@ -1,0 +1,52 @@
+//! The safe order of a resize.
+//!
+//! To grow: get the reservation, raise the bound, grow the cache.
+//! To shrink: shrink the cache in small steps, see that the memory is free, lower the bound, give back the reservation.
+
+use tidepool_model::{Acu, Bytes};
+
+use super::MemoryPlan;
+use super::memory_plan::CACHE_UNIT;
+
+/// The largest part of the cache that one step gives up. Each step holds the engine's cache lock for a moment.
+const STEP_SHARE: f64 = 0.125;
+const LEAST_STEP: Bytes = Bytes::mib(32);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Bound(Acu),
+    Cache(Bytes),
+}
+
+pub(super) struct Position {
+    pub capacity: Acu,
+    pub reserved: Acu,
+    pub target: Acu,
+    /// `None` while it is unknown or changing.
+    pub cache: Option<Bytes>,
+    pub held: Bytes,
+}
+
+impl Position {
+    pub fn next_step(&self, plan: &MemoryPlan) -> Option<Step> {
+        let granted = self.target.min(self.reserved.step_down());
+        if granted > self.capacity {
+            return Some(Step::Bound(granted));
+        }
+        let cache = self.cache?;
+        // Sessions' memory wavers. The cache gives way only once they have taken a good part of the margin.
+        let fits = |capacity| cache <= plan.cache_for(capacity) + plan.margin(capacity).times(0.25);
+
+        let lower = (self.target.milli()..self.capacity.milli()).step_by(Acu::STEP.milli() as usize);
+        if let Some(freed) = lower.map(Acu::from_milli).find(|&to| fits(to) && plan.is_safe(self.held, to)) {
+            return Some(Step::Bound(freed));
+        }
+        let aim = self.target.min(self.capacity);
+        let wanted = plan.cache_for(aim);
+        if cache > wanted && (!fits(aim) || !plan.is_safe(self.held, aim)) {
+            let step = cache.times(STEP_SHARE).max(LEAST_STEP);
+            return Some(Step::Cache((cache - step).round_down_to(CACHE_UNIT).max(wanted)));
+        }
+        (cache < wanted && aim == self.capacity).then_some(Step::Cache(wanted))
+    }
+}

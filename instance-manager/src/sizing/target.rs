@@ -1,0 +1,122 @@
+//! Turns demand into a target: up at once for any one resource, down in steps once all have been lower for a while.
+
+use std::time::Duration;
+
+use tidepool_model::settings::Scaling;
+use tidepool_model::{Acu, AcuRange, PerResource, Resource};
+
+use super::peak::Peak;
+
+const BETWEEN_STEPS_DOWN: Duration = Duration::from_millis(250);
+/// A size that proved too small is avoided for this many times `shrink_after`.
+const REGRET_WINDOWS: u32 = 30;
+/// It is forgotten sooner once demand has been at most half of it for this long: that is another load.
+const REGRET_FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cause {
+    Start,
+    NoSample,
+    Demand(Resource),
+}
+
+/// A shrink that had to be undone.
+#[derive(Clone, Copy, Debug)]
+struct Regret {
+    too_small: Acu,
+    resource: Resource,
+    since: Duration,
+    still_loaded_at: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct Targeting {
+    target: Acu,
+    peak: Peak<Acu, Cause>,
+    stepped_down_at: Option<Duration>,
+    regret: Option<Regret>,
+}
+
+impl Targeting {
+    /// The starting size counts as a peak, so that a moved instance keeps room for its hot pages.
+    pub fn new(now: Duration, start: Acu) -> Self {
+        Self { target: start, peak: Peak::new(now, start, Cause::Start), stepped_down_at: None, regret: None }
+    }
+
+    pub fn target(&self) -> Acu {
+        self.target
+    }
+
+    /// `demand` is `None` without a fresh sample, and then nothing shrinks but to obey the maximum.
+    pub fn decide(
+        &mut self,
+        now: Duration,
+        demand: Option<PerResource>,
+        capacity: Acu,
+        range: AcuRange,
+        scaling: &Scaling,
+    ) -> Acu {
+        let window = *scaling.shrink_after;
+        let (cause, need) = match demand.map(|demand| demand.largest()) {
+            Some((resource, need)) => (Cause::Demand(resource), need.step_up().min(Acu::LARGEST)),
+            None => (Cause::NoSample, capacity),
+        };
+        self.peak.record(now, window, need, cause);
+        if let Cause::Demand(resource) = cause {
+            self.learn(now, resource, need, range, window);
+        }
+
+        let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small + Acu::STEP);
+        let wanted = range.capacity_for(self.peak.value().max(floor));
+        if wanted >= self.target {
+            self.target = wanted;
+        } else if self.stepped_down_at.is_none_or(|at| now >= at + BETWEEN_STEPS_DOWN) {
+            self.target -= (self.target - wanted).times(0.5).step_up();
+            self.stepped_down_at = Some(now);
+        }
+        self.target = self.target.min(range.max);
+        self.target
+    }
+
+    fn learn(&mut self, now: Duration, resource: Resource, need: Acu, range: AcuRange, window: Duration) {
+        let just_shrank = self.stepped_down_at.is_some_and(|at| now <= at + window);
+        // From the floor, a rise is more likely a new load than a mistake.
+        if just_shrank && need.min(range.max) > self.target && self.target > range.floor() {
+            self.regret = Some(Regret { too_small: self.target, resource, since: now, still_loaded_at: now });
+            self.stepped_down_at = None;
+        }
+        self.regret = self.regret.and_then(|mut regret| {
+            if need > regret.too_small.times(0.5) {
+                regret.still_loaded_at = now;
+            }
+            let remembered = now < regret.since + window * REGRET_WINDOWS;
+            (remembered && now < regret.still_loaded_at + REGRET_FORGOTTEN_AFTER).then_some(regret)
+        });
+    }
+
+    /// Why the target is not lower, or not higher.
+    pub fn reason(&self, now: Duration, range: AcuRange, scaling: &Scaling) -> String {
+        let (at, peak, cause) = self.peak.highest();
+        let age = now.saturating_sub(at);
+        let left = scaling.shrink_after.saturating_sub(age).as_secs();
+        if let Some(Regret { too_small, resource, .. }) = self.regret.filter(|regret| regret.too_small >= peak) {
+            return format!("a recent shrink to {too_small} ACU left too little {}, and was undone", resource.label());
+        }
+        match cause {
+            _ if peak <= range.floor() && range.min > Acu::ZERO => "demand fits in min_acu".to_owned(),
+            _ if peak <= range.floor() => "demand fits in the smallest size at which an engine runs".to_owned(),
+            Cause::Start => format!("it started at {peak} ACU, and may shrink in {left} s"),
+            Cause::NoSample => format!("the engine could not be measured lately, so it may not shrink for {left} s"),
+            Cause::Demand(resource) => {
+                let capped = if peak > range.max { format!(", but max_acu is {}", range.max) } else { String::new() };
+                match age.as_secs() {
+                    0 => format!("{} needs {peak} ACU{capped}", resource.label()),
+                    ago => format!(
+                        "{} needed {peak} ACU {ago} s ago{capped}; it shrinks in {left} s if demand stays lower",
+                        resource.label()
+                    ),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+-- Runs on SQLite and on PostgreSQL, so columns are only BIGINT, TEXT and DOUBLE PRECISION.
+-- Times are milliseconds since 1970, capacities are milli-ACU, and flags are 0 or 1.
+-- A released migration never changes: add another file.
+
+-- One row. Every writing transaction updates it first, which puts writers in order.
+CREATE TABLE fleet (
+    id               TEXT PRIMARY KEY,
+    acu_memory_bytes BIGINT NOT NULL,
+    acu_cpu          DOUBLE PRECISION NOT NULL,
+    acu_network      BIGINT NOT NULL,
+    acu_disk         BIGINT NOT NULL,
+    first_uid        BIGINT NOT NULL,
+    -- The source of every seq and generation.
+    last_number      BIGINT NOT NULL
+);
+
+-- What tenants asked for.
+
+CREATE TABLE tenants (
+    seq         BIGINT PRIMARY KEY,
+    name        TEXT NOT NULL,
+    lower_name  TEXT NOT NULL UNIQUE,
+    quota_milli BIGINT,
+    created_ms  BIGINT NOT NULL
+);
+
+CREATE TABLE tokens (
+    hash       TEXT PRIMARY KEY,
+    tenant     BIGINT NOT NULL REFERENCES tenants (seq),
+    role       TEXT NOT NULL,
+    created_ms BIGINT NOT NULL
+);
+
+CREATE TABLE clusters (
+    id                     TEXT PRIMARY KEY,
+    seq                    BIGINT NOT NULL UNIQUE,
+    tenant                 BIGINT NOT NULL REFERENCES tenants (seq),
+    name                   TEXT NOT NULL,
+    -- Lower case. Null once deleted, which frees the name.
+    live_name              TEXT,
+    engine                 TEXT NOT NULL,
+    min_milli              BIGINT NOT NULL,
+    max_milli              BIGINT NOT NULL,
+    auto_pause_seconds     BIGINT,
+    deletion_protection    BIGINT NOT NULL,
+    allow_disruptive_moves BIGINT NOT NULL,
+    database_name          TEXT NOT NULL,
+    username               TEXT NOT NULL,
+    password_hash          TEXT NOT NULL,
+    gateway_group          TEXT NOT NULL,
+    port                   BIGINT NOT NULL,
+    lifecycle              TEXT NOT NULL,
+    created_ms             BIGINT NOT NULL,
+    purge_after_ms         BIGINT,
+    UNIQUE (tenant, live_name)
+);
+CREATE INDEX clusters_by_tenant ON clusters (tenant, seq);
+-- A deleted cluster keeps its port for as long as it can be restored.
+CREATE UNIQUE INDEX clusters_by_port ON clusters (gateway_group, port) WHERE lifecycle <> 'purged';
+
+CREATE TABLE idempotency_keys (
+    tenant        BIGINT NOT NULL REFERENCES tenants (seq),
+    key_hash      TEXT NOT NULL,
+    request_hash  TEXT NOT NULL,
+    sealed_answer TEXT NOT NULL,
+    created_ms    BIGINT NOT NULL,
+    PRIMARY KEY (tenant, key_hash)
+);
+
+-- What the fleet intends. What hosts last reported is kept in memory only.
+
+CREATE TABLE hosts (
+    id          TEXT PRIMARY KEY,
+    -- JSON: size, domains, engines.
+    facts       TEXT NOT NULL,
+    schedule    TEXT NOT NULL,
+    journal_id  TEXT NOT NULL,
+    -- The last journal entry taken in, and the time up to which the journal is complete.
+    journal_seq BIGINT NOT NULL,
+    metered_ms  BIGINT NOT NULL
+);
+
+CREATE TABLE instances (
+    id             TEXT PRIMARY KEY,
+    seq            BIGINT NOT NULL UNIQUE,
+    cluster        TEXT NOT NULL REFERENCES clusters (id),
+    role           TEXT NOT NULL,
+    -- Null once its volume is gone.
+    user_slot      BIGINT UNIQUE,
+    storage_domain TEXT,
+    -- The owner of its volume, in this epoch.
+    host           TEXT REFERENCES hosts (id),
+    epoch          BIGINT NOT NULL,
+    has_data       BIGINT NOT NULL,
+    host_reason    TEXT,
+    -- JSON.
+    host_decision  TEXT
+);
+CREATE INDEX instances_by_cluster ON instances (cluster);
+
+-- What a host is to do for an instance. During a move an instance has two.
+CREATE TABLE placements (
+    instance    TEXT NOT NULL REFERENCES instances (id),
+    host        TEXT NOT NULL REFERENCES hosts (id),
+    intent      TEXT NOT NULL,
+    generation  BIGINT NOT NULL,
+    start_milli BIGINT NOT NULL,
+    since_ms    BIGINT NOT NULL,
+    PRIMARY KEY (instance, host)
+);
+CREATE INDEX placements_by_host ON placements (host);
+
+CREATE TABLE migrations (
+    seq        BIGINT PRIMARY KEY,
+    instance   TEXT NOT NULL REFERENCES instances (id),
+    from_host  TEXT NOT NULL,
+    to_host    TEXT NOT NULL,
+    phase      TEXT NOT NULL,
+    reason     TEXT NOT NULL,
+    -- JSON.
+    decision   TEXT NOT NULL,
+    error      TEXT,
+    started_ms BIGINT NOT NULL,
+    phase_ms   BIGINT NOT NULL,
+    ended_ms   BIGINT
+);
+CREATE UNIQUE INDEX one_move_at_a_time ON migrations (instance) WHERE ended_ms IS NULL;
+CREATE INDEX migrations_by_end ON migrations (ended_ms);
+
+-- What happened.
+
+CREATE TABLE events (
+    seq     BIGINT PRIMARY KEY,
+    at_ms   BIGINT NOT NULL,
+    tenant  BIGINT,
+    cluster TEXT,
+    host    TEXT,
+    kind    TEXT NOT NULL,
+    message TEXT NOT NULL
+);
+CREATE INDEX events_by_tenant ON events (tenant, seq);
+CREATE INDEX events_by_cluster ON events (cluster, seq);
+
+-- Capacity as hosts journalled it. An open span lasts until its host's metered_ms.
+CREATE TABLE usage_spans (
+    seq            BIGINT PRIMARY KEY,
+    cluster        TEXT NOT NULL,
+    instance       TEXT NOT NULL,
+    host           TEXT NOT NULL,
+    start_ms       BIGINT NOT NULL,
+    end_ms         BIGINT,
+    capacity_milli BIGINT NOT NULL
+);
+CREATE INDEX usage_by_cluster ON usage_spans (cluster, start_ms, seq);
+CREATE UNIQUE INDEX open_usage ON usage_spans (host, instance) WHERE end_ms IS NULL;
+
+-- Billing is capped by these from the moment of each request, however late a host hears of it.
+CREATE TABLE maximum_changes (
+    seq       BIGINT PRIMARY KEY,
+    cluster   TEXT NOT NULL,
+    at_ms     BIGINT NOT NULL,
+    max_milli BIGINT NOT NULL
+);
+CREATE INDEX maximum_changes_by_cluster ON maximum_changes (cluster, seq);

@@ -1,0 +1,115 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Instance, given};
+use crate::{Acu, ClusterId, EngineKind, Timestamp, words};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateCluster {
+    /// Unique within a tenant, whatever its case.
+    #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
+    pub name: String,
+    pub engine: EngineKind,
+    #[schema(minimum = 0, maximum = 256, multiple_of = 0.5)]
+    pub min_acu: f64,
+    #[schema(minimum = 1, maximum = 256, multiple_of = 0.5)]
+    pub max_acu: f64,
+    /// Only with `min_acu` 0. The default is 300.
+    #[schema(minimum = 5, maximum = 86400)]
+    pub auto_pause_seconds: Option<i64>,
+    #[schema(minimum = 0, maximum = 0)]
+    pub readers: Option<i64>,
+    pub deletion_protection: Option<bool>,
+    /// Whether the fleet may make a move that breaks open connections. The default is true.
+    pub allow_disruptive_moves: Option<bool>,
+}
+
+/// Fields that are left out keep their values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeCluster {
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false, minimum = 0, maximum = 256, multiple_of = 0.5)]
+    pub min_acu: Option<f64>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false, minimum = 1, maximum = 256, multiple_of = 0.5)]
+    pub max_acu: Option<f64>,
+    /// Null goes back to the default.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<i64>, minimum = 5, maximum = 86400)]
+    pub auto_pause_seconds: Option<Option<i64>>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false, minimum = 0, maximum = 0)]
+    pub readers: Option<i64>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub deletion_protection: Option<bool>,
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub allow_disruptive_moves: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RestoreCluster {
+    /// A new name, if another cluster has taken the old one.
+    pub name: Option<String>,
+}
+
+words! {
+    /// Whether a connection would be served. New values may be added.
+    ClusterStatus {
+        Creating = "creating",
+        Available = "available",
+        Unavailable = "unavailable",
+        /// Its host or its gateway has not been heard from.
+        Unknown = "unknown",
+        Deleted = "deleted",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Cluster {
+    pub id: ClusterId,
+    pub name: String,
+    pub engine: EngineKind,
+    pub min_acu: Acu,
+    pub max_acu: Acu,
+    pub auto_pause_seconds: Option<i64>,
+    pub readers: u32,
+    pub deletion_protection: bool,
+    pub allow_disruptive_moves: bool,
+    pub status: ClusterStatus,
+    pub database: String,
+    pub username: String,
+    pub pending_changes: Vec<PendingChange>,
+    pub endpoint: Endpoint,
+    pub reader_endpoint: Option<Endpoint>,
+    pub instances: Vec<Instance>,
+    pub created_at: Timestamp,
+    /// For a deleted cluster whose volume is still kept.
+    pub restorable_until: Option<Timestamp>,
+    /// Only in the answer to creating.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Credentials>,
+}
+
+/// A field whose stored value is not yet in force.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PendingChange {
+    pub field: String,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Credentials {
+    pub username: String,
+    pub password: String,
+}

@@ -1,0 +1,117 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::protocol::host::InstalledEngine;
+use crate::settings::{DriverKind, Fleet};
+use crate::{Acu, ClusterId, Decision, HostId, InstanceId, Timestamp, words};
+
+words! {
+    /// New values may be added.
+    HostState {
+        Ready = "ready",
+        /// It takes no more instances.
+        Cordoned = "cordoned",
+        /// It takes no more, and those it has are being moved away.
+        Draining = "draining",
+        Drained = "drained",
+        /// It has not been heard from. Its instances may still run.
+        Silent = "silent",
+    }
+}
+
+words! {
+    /// Heat against the fleet's two thresholds.
+    Temperature {
+        Cool = "cool",
+        Hot = "hot",
+        Critical = "critical",
+    }
+}
+
+impl Temperature {
+    pub fn of(heat: f64, fleet: &Fleet) -> Self {
+        if heat > fleet.critical_threshold {
+            Self::Critical
+        } else if heat > fleet.hot_threshold {
+            Self::Hot
+        } else {
+            Self::Cool
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Host {
+    pub id: HostId,
+    pub state: HostState,
+    pub capacity_acu: Acu,
+    pub reserved_acu: Acu,
+    /// The largest of reserved ACU, network and disk I/O, each over the host's limit.
+    pub heat: f64,
+    pub temperature: Temperature,
+    pub instances: usize,
+    pub driver: DriverKind,
+    pub storage_domain: String,
+    pub failure_domain: String,
+    pub engines: Vec<InstalledEngine>,
+    pub bounds_enforced: bool,
+    pub warnings: Vec<String>,
+    /// Why nothing is leaving a host that is hot or draining.
+    pub stuck: Option<Stuck>,
+    pub metrics_url: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Stuck {
+    pub reason: String,
+    pub decision: Decision,
+}
+
+words! {
+    /// The step from `stopping` to `starting` is the point of no return. New values may be added.
+    Phase {
+        Reserving = "reserving",
+        Stopping = "stopping",
+        Starting = "starting",
+        Completed = "completed",
+        /// Given up before the point of no return. The instance stays where it was.
+        Cancelled = "cancelled",
+        /// The destination owns the instance, but did not have it running in time. It keeps trying.
+        Failed = "failed",
+    }
+}
+
+impl Phase {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Cancelled | Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Migration {
+    pub id: String,
+    pub instance: InstanceId,
+    pub cluster: ClusterId,
+    pub from: HostId,
+    pub to: HostId,
+    pub phase: Phase,
+    pub reason: String,
+    /// Why it was cancelled or failed.
+    pub error: Option<String>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+    pub decision: Decision,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GatewayGroup {
+    pub name: String,
+    pub host: String,
+    pub first_port: u16,
+    pub last_port: u16,
+    /// Whether a gateway is reporting, and has its routes.
+    pub ready: bool,
+    pub listening: usize,
+    pub warnings: Vec<String>,
+    pub metrics_url: Option<String>,
+}

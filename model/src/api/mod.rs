@@ -1,0 +1,41 @@
+//! The REST API's documents. Requests refuse unknown fields; answers may gain new ones.
+
+mod clusters;
+mod fleet;
+mod history;
+mod instances;
+mod tenants;
+
+pub use clusters::*;
+pub use fleet::*;
+pub use history::*;
+pub use instances::*;
+use serde::{Deserialize, Deserializer, Serialize};
+pub use tenants::*;
+use utoipa::ToSchema;
+
+/// One page of a list.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// Pass this as `cursor` for the next page. Null on the last.
+    pub next: Option<String>,
+}
+
+/// An error, as RFC 9457 has it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub title: String,
+    pub status: u16,
+    /// Stable, for programs.
+    pub code: String,
+    /// For people: the field and the rule.
+    pub detail: String,
+}
+
+/// For an optional field in which null is not the same as absent.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}

@@ -1,0 +1,36 @@
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::given;
+use crate::{Acu, Timestamp};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CreateTenant {
+    #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
+    pub name: String,
+    /// Limits `max_acu` summed over the tenant's instances. Null or left out, there is no limit.
+    #[schema(minimum = 0, maximum = 1000000, multiple_of = 0.5)]
+    pub quota_acu: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChangeTenant {
+    /// Null removes the limit. A quota below what is in use stops growth and takes nothing away.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<f64>, minimum = 0, maximum = 1000000, multiple_of = 0.5)]
+    pub quota_acu: Option<Option<f64>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Tenant {
+    pub name: String,
+    pub quota_acu: Option<Acu>,
+    /// `max_acu` summed over its instances.
+    pub used_acu: Acu,
+    pub created_at: Timestamp,
+    /// Only in the answer to creating.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}

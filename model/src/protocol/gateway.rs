@@ -1,0 +1,44 @@
+//! Between a gateway, the fleet manager and the host agents.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ClusterId, EngineKind, InstanceId};
+
+/// How long a gateway may send connections to an engine's address before it asks the agent again.
+pub const ADDRESS_LEASE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route {
+    pub port: u16,
+    pub cluster: ClusterId,
+    pub engine: EngineKind,
+    pub instance: InstanceId,
+    /// The agent that knows the engine's address. Without one, new connections are held.
+    pub agent: Option<SocketAddr>,
+}
+
+/// An agent's answer to a gateway that has a connection for an instance.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EngineAddress {
+    /// Absent while the engine takes no new connections.
+    pub address: Option<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GatewayReport {
+    /// Where it serves metrics.
+    pub address: SocketAddr,
+    /// Whether it has taken its routes from the fleet manager since it started.
+    pub synced: bool,
+    pub listening: Vec<u16>,
+    pub failed: Vec<PortFailure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortFailure {
+    pub port: u16,
+    pub error: String,
+}

@@ -1,0 +1,78 @@
+//! Between a host agent and an instance manager: one JSON value a line, on a socket that the agent opens.
+
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Scaling;
+use crate::{Acu, AcuRange, Bytes, PerResource, Span};
+
+/// The tenant's login. Only the engine's own hash of the password leaves the fleet manager.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub database: String,
+    pub username: String,
+    pub password_hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToManager {
+    Configure {
+        range: AcuRange,
+        scaling: Scaling,
+    },
+    /// The reservation after claim number `claim`. One that answers a claim from before a shrink is void.
+    Grant {
+        claim: u64,
+        reserved: Acu,
+    },
+    /// Give sessions `grace` to end, save the list of hot pages, and stop the engine.
+    Stop {
+        grace: Span,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    /// The engine takes connections on this port.
+    Ready {
+        port: u16,
+    },
+    Claim(Claim),
+    Sizing(Sizing),
+    /// The engine has ended unasked, and the manager is about to.
+    Failed {
+        cause: String,
+    },
+}
+
+/// The capacity that an instance holds or wants, whichever is more. A lower claim gives the rest back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    pub number: u64,
+    pub capacity: Acu,
+    /// The part without which the engine may be killed for lack of memory.
+    pub vital: Acu,
+}
+
+/// An instance manager's own account of itself. It explains, and is never billed from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sizing {
+    /// What the engine is bounded at.
+    pub capacity: Acu,
+    pub target: Acu,
+    pub demand: PerResource,
+    pub used: PerResource,
+    pub cache: Bytes,
+    pub working_set: Bytes,
+    pub connections: u32,
+    pub reason: String,
+}
+
+impl Sizing {
+    /// Use of the busiest resource over capacity.
+    pub fn utilization(&self) -> f64 {
+        self.used.largest().1.share_of(self.capacity)
+    }
+}

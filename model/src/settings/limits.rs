@@ -1,0 +1,93 @@
+//! The values that each setting may take.
+
+use std::fmt::Display;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use super::Settings;
+use crate::{Acu, Bytes, FieldError, Span, check_name};
+
+fn within<T: PartialOrd + Display>(key: &str, value: T, lowest: T, highest: T) -> Result<(), FieldError> {
+    if value >= lowest && value <= highest {
+        Ok(())
+    } else {
+        Err(FieldError::new(key, format!("must be {lowest} to {highest}, not {value}")))
+    }
+}
+
+impl Settings {
+    pub(super) fn check(&self) -> Result<(), FieldError> {
+        let (instant, second, hour) = (Span(Duration::from_millis(100)), Span::seconds(1), Span::seconds(3600));
+        let (day, decade) = (Span::days(1), Span(Duration::from_secs(10 * 31_557_600)));
+        let spans = [
+            ("scaling.shrink_after", self.scaling.shrink_after, second, day),
+            ("scaling.hot_growth_interval", self.scaling.hot_growth_interval, instant, hour),
+            ("fleet.interval", self.fleet.interval, instant, hour),
+            ("fleet.silent_after", self.fleet.silent_after, Span::seconds(3), hour),
+            ("moves.cooldown", self.moves.cooldown, Span::default(), day),
+            ("moves.session_grace", self.moves.session_grace, Span::default(), Span::seconds(60)),
+            ("moves.reserve_deadline", self.moves.reserve_deadline, second, hour),
+            ("moves.stop_deadline", self.moves.stop_deadline, second, hour),
+            ("moves.start_deadline", self.moves.start_deadline, second, day),
+            ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
+            ("retention.events", self.retention.events, hour, decade),
+            ("retention.usage", self.retention.usage, hour, decade),
+            ("gateway.hold_deadline", self.gateway.hold_deadline, second, hour),
+        ];
+        spans.into_iter().try_for_each(|(key, value, lowest, highest)| within(key, value, lowest, highest))?;
+
+        let (one_mib, one_tib) = (Bytes::mib(1), Bytes::gib(1024));
+        // Half of the smallest ACU must hold an engine, and be a quota that the kernel accepts.
+        within("acu.memory", self.acu.memory, Bytes::mib(256), Bytes::gib(64))?;
+        within("acu.cpu", self.acu.cpu, 0.02, 16.0)?;
+        within("acu.network", self.acu.network, one_mib, one_tib)?;
+        within("acu.disk", self.acu.disk, one_mib, one_tib)?;
+        within("host.network", self.host.network, one_mib, one_tib)?;
+        within("host.disk", self.host.disk, one_mib, one_tib)?;
+        within("scaling.target_utilization", self.scaling.target_utilization, 0.1, 1.0)?;
+        within("scaling.headroom", self.scaling.headroom, 0.0, 1.0)?;
+        within("fleet.hot_threshold", self.fleet.hot_threshold, 0.1, 1.0)?;
+        within("fleet.critical_threshold", self.fleet.critical_threshold, self.fleet.hot_threshold, 1.0)?;
+        within("moves.per_host", self.moves.per_host, 1, 100)?;
+        within("gateway.max_held", self.gateway.max_held, 1, 100_000)?;
+        if let Some(acu) = self.host.acu {
+            Acu::on_step("host.acu", acu.as_f64(), Acu::whole(1), Acu::whole(100_000))?;
+        }
+        if let Some(uid) = self.host.first_uid {
+            within("host.first_uid", uid, 1000, 2_000_000_000)?;
+        }
+        self.check_listener("host.address", self.host.address)?;
+        self.check_listener("gateway.bind", self.gateway.bind)?;
+        if self.host.address.is_unspecified() {
+            return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
+        }
+        self.check_endpoints()
+    }
+
+    fn check_endpoints(&self) -> Result<(), FieldError> {
+        if self.endpoints.is_empty() {
+            return Err(FieldError::new("endpoints", "must have at least one gateway group"));
+        }
+        for (name, group) in &self.endpoints {
+            check_name(name).map_err(|rule| FieldError::new(format!("the group name {name:?}"), rule))?;
+            within(&format!("endpoints.{name}.first_port"), group.first_port, 1, u16::MAX)?;
+            within(&format!("endpoints.{name}.last_port"), group.last_port, group.first_port, u16::MAX)?;
+            if group.host.is_empty() || !group.host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c)) {
+                return Err(FieldError::new(format!("endpoints.{name}.host"), "must be a host name or an IP address"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Tokens and SQL travel unencrypted, so leaving loopback must be a choice.
+    pub fn check_listener(&self, name: &str, address: IpAddr) -> Result<(), FieldError> {
+        if address.is_loopback() || self.network.allow_plain_text {
+            return Ok(());
+        }
+        let rule = format!(
+            "({address}) is not a loopback address, and traffic is not encrypted; \
+             on a network that you trust, set network.allow_plain_text = true"
+        );
+        Err(FieldError::new(name, rule))
+    }
+}

@@ -1,0 +1,150 @@
+//! The configuration file. One file serves every part, and each reads its own tables.
+
+mod layers;
+mod limits;
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
+
+pub use layers::{Layers, SettingsError};
+use serde::{Deserialize, Serialize};
+
+use crate::{Acu, AcuSize, Bytes, Span, words};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub acu: AcuSize,
+    pub scaling: Scaling,
+    pub fleet: Fleet,
+    pub moves: Moves,
+    pub retention: Retention,
+    pub store: Store,
+    /// Gateway groups, by name.
+    pub endpoints: BTreeMap<String, EndpointGroup>,
+    pub gateway: Gateway,
+    pub host: Host,
+    pub engines: Engines,
+    pub network: Network,
+}
+
+pub const DEFAULT_GROUP: &str = "default";
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            acu: AcuSize::default(),
+            scaling: Scaling::default(),
+            fleet: Fleet::default(),
+            moves: Moves::default(),
+            retention: Retention::default(),
+            store: Store::default(),
+            endpoints: BTreeMap::from([(DEFAULT_GROUP.to_owned(), EndpointGroup::default())]),
+            gateway: Gateway::default(),
+            host: Host::default(),
+            engines: Engines::default(),
+            network: Network::default(),
+        }
+    }
+}
+
+/// Declares a table with each key's default beside it.
+macro_rules! table {
+    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)+ }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct $name {
+            $($(#[$doc])* pub $key: $type,)+
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)+ }
+            }
+        }
+    };
+}
+
+// What each key means is written once, in config/tidepool.toml.
+
+table!(Scaling {
+    shrink_after: Span = Span::seconds(60),
+    target_utilization: f64 = 0.8,
+    headroom: f64 = 0.1,
+    hot_growth_interval: Span = Span::seconds(1),
+});
+
+words! {
+    /// The rule by which the fleet places and moves instances.
+    PolicyName {
+        Aurora = "aurora",
+    }
+}
+
+table!(Fleet {
+    policy: PolicyName = PolicyName::Aurora,
+    interval: Span = Span::seconds(2),
+    hot_threshold: f64 = 0.85,
+    critical_threshold: f64 = 0.95,
+    silent_after: Span = Span::seconds(10),
+    min_free_disk: Bytes = Bytes::mib(512),
+});
+
+table!(Moves {
+    cooldown: Span = Span::seconds(300),
+    per_host: u32 = 2,
+    session_grace: Span = Span::seconds(1),
+    reserve_deadline: Span = Span::seconds(15),
+    stop_deadline: Span = Span::seconds(120),
+    start_deadline: Span = Span::seconds(300),
+});
+
+table!(Retention {
+    deleted_volumes: Span = Span::days(7),
+    events: Span = Span::days(30),
+    usage: Span = Span::days(400),
+});
+
+table!(Store {
+    url: Option<String> = None,
+});
+
+table!(EndpointGroup {
+    host: String = "127.0.0.1".to_owned(),
+    // Below the kernel's ephemeral range, where an outgoing connection could take a cluster's port.
+    first_port: u16 = 20_000,
+    last_port: u16 = 29_999,
+});
+
+table!(Gateway {
+    bind: IpAddr = Ipv4Addr::LOCALHOST.into(),
+    hold_deadline: Span = Span::seconds(30),
+    max_held: usize = 1000,
+});
+
+words! {
+    /// What an instance runs in.
+    DriverKind {
+        Process = "process",
+    }
+}
+
+table!(Host {
+    acu: Option<Acu> = None,
+    driver: DriverKind = DriverKind::Process,
+    address: IpAddr = Ipv4Addr::LOCALHOST.into(),
+    volumes: Option<PathBuf> = None,
+    storage_domain: Option<String> = None,
+    failure_domain: Option<String> = None,
+    network: Bytes = Bytes::mib(1200),
+    disk: Bytes = Bytes::gib(2),
+    overhead: Bytes = Bytes::gib(1),
+    first_uid: Option<u32> = None,
+});
+
+table!(Engines {
+    mariadb: Option<PathBuf> = None,
+});
+
+table!(Network { allow_plain_text: bool = false });

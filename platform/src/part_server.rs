@@ -1,0 +1,75 @@
+//! What the parts' HTTP listeners have in common.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::OnceLock;
+
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::secret;
+
+const BACKLOG: u32 = 4096;
+static COUNTERS: OnceLock<PrometheusHandle> = OnceLock::new();
+
+pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind().map_err(|error| listen_error(address, &error))
+}
+
+pub fn listen_error(address: SocketAddr, error: &io::Error) -> io::Error {
+    let cause = match error.kind() {
+        io::ErrorKind::AddrInUse => format!("port {} is already in use", address.port()),
+        _ => error.to_string(),
+    };
+    io::Error::new(error.kind(), format!("cannot listen on {address}: {cause}"))
+}
+
+/// With port 0, keeps the port of the last run if it is free, so that those who know it need not be told again.
+pub fn listen_as_before(address: SocketAddr, before: Option<u16>) -> io::Result<TcpListener> {
+    match before {
+        Some(port) if address.port() == 0 => listen(SocketAddr::new(address.ip(), port)).or_else(|_| listen(address)),
+        _ => listen(address),
+    }
+}
+
+/// Starts collecting this process's counters.
+pub fn install_metrics() {
+    COUNTERS.get_or_init(|| {
+        let recorder = PrometheusBuilder::new().build_recorder();
+        let handle = recorder.handle();
+        if metrics::set_global_recorder(recorder).is_err() {
+            tracing::warn!("another metrics recorder is installed; counters will be missing");
+        }
+        handle
+    });
+}
+
+/// Prometheus text: the counters, and what `snapshot` records now. So a series ends with its subject.
+pub fn metrics_page(snapshot: impl FnOnce()) -> Response {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, snapshot);
+    let text = COUNTERS.get().map(PrometheusHandle::render).unwrap_or_default() + &recorder.handle().render();
+    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+}
+
+/// Sets a gauge and gives it its help text.
+pub fn gauge(name: &'static str, help: &'static str, labels: &[(&'static str, String)], value: f64) {
+    metrics::describe_gauge!(name, help);
+    metrics::gauge!(name, labels).set(value);
+}
+
+/// Whether the request bears a token with one of these hashes.
+pub fn authorize(headers: &HeaderMap, hashes: &[String]) -> Result<(), (StatusCode, &'static str)> {
+    match secret::bearer(headers) {
+        Some(token) if hashes.contains(&secret::hash(token)) => Ok(()),
+        _ => Err((StatusCode::UNAUTHORIZED, "send a valid token as `Authorization: Bearer TOKEN`\n")),
+    }
+}

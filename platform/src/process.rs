@@ -1,0 +1,67 @@
+//! Processes that outlive whoever started them, and so must be found again.
+
+use std::io;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+pub use nix::sys::signal::Signal;
+use nix::unistd::Pid;
+use procfs::process::Process;
+use serde::{Deserialize, Serialize};
+
+use crate::stored::Stored;
+
+/// Names one process for good, which a process id alone does not: ids are reused.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessIdentity {
+    pub pid: i32,
+    start_ticks: u64,
+    boot: String,
+}
+
+impl Stored for ProcessIdentity {
+    const FORMAT: u32 = 1;
+}
+
+impl ProcessIdentity {
+    /// `None` if it has ended, reaped or not.
+    pub fn of(pid: i32) -> Option<Self> {
+        let stat = Process::new(pid).ok()?.stat().ok()?;
+        // The main thread is a zombie while the others are still ending, and may still write.
+        if matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1 {
+            return None;
+        }
+        Some(Self { pid, start_ticks: stat.starttime, boot: procfs::sys::kernel::random::boot_id().ok()? })
+    }
+
+    pub fn myself() -> io::Result<Self> {
+        Self::of(Pid::this().as_raw()).ok_or_else(|| io::Error::other("cannot read /proc/self/stat"))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        Self::of(self.pid).as_ref() == Some(self)
+    }
+
+    /// Does nothing to a process that has ended.
+    pub fn signal(&self, signal: Signal) {
+        if self.is_alive()
+            && let Err(error) = nix::sys::signal::kill(Pid::from_raw(self.pid), signal)
+        {
+            tracing::debug!(pid = self.pid, %error, "cannot send {signal}");
+        }
+    }
+}
+
+pub fn is_root() -> bool {
+    nix::unistd::geteuid().is_root()
+}
+
+/// The usual soft limit of 1,024 files is too few for a server.
+pub fn raise_open_file_limit() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| {
+        let soft = hard.min(1 << 20);
+        setrlimit(Resource::RLIMIT_NOFILE, soft, hard)
+    });
+    if let Err(error) = raised {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+}

@@ -1,0 +1,82 @@
+#!/usr/bin/env bash
+# Says what a Debian or Ubuntu machine lacks for one purpose, and installs it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+export PATH="$HOME/.cargo/bin:$PATH:/usr/sbin"
+
+readonly purpose="${1:-}"
+case "$purpose" in
+build | run | test | lint) ;;
+*) echo "usage: $0 build|run|test|lint" >&2 && exit 2 ;;
+esac
+rust_version="$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
+readonly rust_version
+declare -a missing=()
+
+# need PACKAGE COMMAND...: the package is missing if the command fails.
+need() {
+    "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+has_rust() {
+    local found
+    found="$(rustc --version 2>/dev/null | cut -d' ' -f2)" || return 1
+    printf '%s\n' "$rust_version" "$found" | sort --version-sort --check=quiet
+}
+
+as_root() {
+    if [[ $EUID -eq 0 ]]; then
+        "$@"
+    elif command -v sudo >/dev/null; then
+        sudo "$@"
+    else
+        echo "error: installing them needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}" >&2
+        exit 1
+    fi
+}
+
+need gcc command -v cc
+need libc6-dev test -e /usr/include/stdio.h
+if ! has_rust && ! command -v rustup >/dev/null; then
+    need curl command -v curl
+    need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
+fi
+if [[ $purpose == run || $purpose == test ]]; then
+    # The -core packages bring no system service.
+    need mariadb-server-core command -v mariadbd
+    need mariadb-client-core command -v my_print_defaults
+fi
+if [[ $purpose == test ]]; then
+    need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+fi
+if [[ $purpose == lint ]]; then
+    need shellcheck command -v shellcheck
+fi
+
+if ((${#missing[@]})); then
+    echo "Missing system packages: ${missing[*]}"
+    if ! command -v apt-get >/dev/null; then
+        echo "error: this is not Debian or Ubuntu; install their equivalents, and try again" >&2
+        exit 1
+    fi
+    # One unreachable source should not stop an installation from the others.
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+else
+    echo "No system packages are missing."
+fi
+
+if ! has_rust; then
+    echo "Missing: Rust $rust_version or later. Installing it with rustup."
+    if command -v rustup >/dev/null; then
+        rustup toolchain install "$rust_version" --profile default
+        # For this directory only, so that other projects keep their toolchain.
+        rustup override set "$rust_version"
+    else
+        curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --default-toolchain "$rust_version"
+    fi
+fi
+if [[ $purpose == lint ]] && ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
+    rustup component add rustfmt clippy
+fi

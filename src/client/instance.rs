@@ -1,0 +1,110 @@
+use anyhow::Result;
+use reqwest::Method;
+use tidepool_model::api::{Explanation, Instance, MigrateInstance, Migration};
+use tidepool_model::{Choice, Decision, HostId, PerResource, Resource, check_name};
+
+use super::output::{self, Session, or_blank, or_dash, percent};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List instances. An operator sees every tenant's.
+    List,
+    /// Say why an instance has its size and its host, or why it is pending.
+    Explain {
+        /// An instance's id, or the name of one of your clusters for its writer.
+        instance: String,
+    },
+    /// Move an instance to another host. On the process driver this breaks its open connections.
+    Migrate {
+        /// An instance's id, or the name of one of your clusters for its writer.
+        instance: String,
+        /// By default the fleet policy chooses.
+        #[arg(long)]
+        host: Option<HostId>,
+        /// Move it even if its cluster has opted out.
+        #[arg(long)]
+        force: bool,
+    },
+}
+
+pub const HEADER: [&str; 9] =
+    ["INSTANCE", "CLUSTER", "STATE", "HOST", "ACU", "RESERVED", "USED", "CONNECTIONS", "NOTE"];
+
+pub fn row(instance: &Instance) -> [String; 9] {
+    let unenforced = (instance.bounds_enforced == Some(false)).then_some("bounds are not enforced");
+    [
+        instance.id.to_string(),
+        instance.cluster_name.clone(),
+        instance.state.to_string(),
+        or_dash(instance.host.as_ref()),
+        instance.capacity_acu.to_string(),
+        instance.reserved_acu.to_string(),
+        percent(instance.utilization),
+        instance.connections.to_string(),
+        or_blank(instance.reason.as_deref().or(unenforced)),
+    ]
+}
+
+pub fn run(command: Command, session: &Session) -> Result<()> {
+    let api = &session.api;
+    match command {
+        Command::List => session.show_list(&api.pages(&["instances"], &[], usize::MAX)?, HEADER, row),
+        Command::Explain { instance } => {
+            session.show(&api.get(&["instances", &resolve(instance, session)?, "explain"], &[])?, explain)
+        }
+        Command::Migrate { instance, host, force } => {
+            let path = ["instances", &resolve(instance, session)?, "migrate"];
+            session.show(&api.call(Method::POST, &path, &MigrateInstance { host, force })?, |it: Migration| {
+                output::line(format!("Moving from {} to {}. {}", it.from, it.to, it.reason))
+            })
+        }
+    }
+}
+
+/// An id is never a valid name.
+fn resolve(instance_or_cluster: String, session: &Session) -> Result<String> {
+    if check_name(&instance_or_cluster).is_err() {
+        return Ok(instance_or_cluster);
+    }
+    let cluster = session.api.get(&["clusters", &instance_or_cluster], &[])?;
+    super::api::parse(&cluster["instances"][0]["id"])
+}
+
+fn explain(explanation: Explanation) -> Result<()> {
+    let Explanation { instance, why_this_size, why_not_paused, why_pending, why_this_host, notes, sizing, decision } =
+        explanation;
+    let each = |amounts: &PerResource| Resource::ALL.map(|it| format!("{it} {}", amounts[it])).join(", ");
+    let sizing = sizing.as_ref();
+    let fields = [
+        ("instance", format!("{} of {}, {}", instance.id, instance.cluster_name, instance.state)),
+        ("size", why_this_size),
+        ("demand (ACU)", or_blank(sizing.map(|sizing| each(&sizing.demand_acu)))),
+        ("used (ACU)", or_blank(sizing.map(|sizing| each(&sizing.used_acu)))),
+        (
+            "cache",
+            or_blank(sizing.map(|it| format!("{}, with a working set of {}", it.cache_bytes, it.working_set_bytes))),
+        ),
+        ("not paused", why_not_paused),
+        ("pending", or_blank(why_pending)),
+        ("host", or_blank(why_this_host)),
+    ];
+    output::fields(fields.into_iter().chain(notes.into_iter().map(|note| ("note", note))))?;
+    decision.as_ref().map_or(Ok(()), show_decision)
+}
+
+pub fn show_decision(Decision { instances, destinations, .. }: &Decision) -> Result<()> {
+    for (title, choice) in [("INSTANCES WEIGHED", instances), ("HOSTS WEIGHED", destinations)] {
+        let Some(Choice { ranked, filtered, .. }) = choice else { continue };
+        let ranked = ranked.iter().map(|it| {
+            [it.id.clone(), format!("preference {}, rank {:.3}: {}", it.preference, it.rank, it.meets.join(", "))]
+        });
+        let filtered = filtered.iter().map(|rule| {
+            let more = Some(rule.count.saturating_sub(rule.examples.len())).filter(|more| *more > 0);
+            let ids = rule.examples.join(", ") + &or_blank(more.map(|more| format!(" and {more} more")));
+            [ids, format!("ruled out: {}", rule.meaning)]
+        });
+        output::line("")?;
+        output::table([title, "RESULT"], ranked.chain(filtered))?;
+    }
+    Ok(())
+}

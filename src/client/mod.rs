@@ -1,0 +1,49 @@
+//! A command for each route of the REST API.
+
+mod api;
+mod cluster;
+mod fleet;
+mod instance;
+pub mod output;
+mod tenant;
+
+use anyhow::Result;
+pub use api::Api;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create, change and delete clusters.
+    #[command(subcommand)]
+    Cluster(cluster::Command),
+    /// List, explain and move instances.
+    #[command(subcommand)]
+    Instance(instance::Command),
+    /// List, cordon and drain hosts.
+    #[command(subcommand)]
+    Host(fleet::HostCommand),
+    /// Create tenants, and set their quotas.
+    #[command(subcommand)]
+    Tenant(tenant::Command),
+    /// Show what happened, newest first.
+    Events(fleet::Newest),
+    /// Show moves and their reasons, newest first.
+    Migrations(fleet::Newest),
+    /// Show the gateway groups.
+    Gateways,
+    /// Print the fleet manager's Prometheus metrics.
+    Metrics,
+}
+
+pub fn run(command: Command, json: bool) -> Result<()> {
+    let session = output::Session { api: Api::from_environment()?, json };
+    match command {
+        Command::Cluster(command) => cluster::run(command, &session),
+        Command::Instance(command) => instance::run(command, &session),
+        Command::Host(command) => fleet::host(command, &session),
+        Command::Tenant(command) => tenant::run(command, &session),
+        Command::Events(newest) => fleet::events(&["events"], &newest, &session),
+        Command::Migrations(newest) => fleet::migrations(&newest, &session),
+        Command::Gateways => fleet::gateways(&session),
+        Command::Metrics => fleet::metrics(&session),
+    }
+}

@@ -1,0 +1,72 @@
+//! Tables for people, and with `--json` the server's own document.
+
+use std::fmt::Display;
+use std::io::{Write, stdout};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::api::{Api, parse};
+
+pub struct Session {
+    pub api: Api,
+    pub json: bool,
+}
+
+impl Session {
+    pub fn show<T: DeserializeOwned>(&self, document: &Value, for_people: impl FnOnce(T) -> Result<()>) -> Result<()> {
+        if self.json { json(document) } else { for_people(parse(document)?) }
+    }
+
+    pub fn show_list<T: DeserializeOwned, const N: usize>(
+        &self,
+        document: &Value,
+        header: [&str; N],
+        row: impl Fn(&T) -> [String; N],
+    ) -> Result<()> {
+        if self.json { json(document) } else { table(header, parse::<Vec<T>>(&document["items"])?.iter().map(row)) }
+    }
+}
+
+pub fn json(document: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string_pretty(document)?)
+}
+
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(stdout(), "{text}")?)
+}
+
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    columns(std::iter::once(header.map(String::from)).chain(rows))
+}
+
+/// Names and values. A line without a value is left out.
+pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Result<()> {
+    columns(fields.into_iter().filter(|(_, value)| !value.is_empty()).map(|(name, value)| [name.to_owned(), value]))
+}
+
+fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
+    let mut table = Table::new();
+    // Some text comes from engines' logs, and must not drive the terminal.
+    let plain = |row: [String; N]| row.map(|cell| cell.replace(char::is_control, " "));
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(plain));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    line(table.trim_fmt())
+}
+
+pub fn or_blank(value: Option<impl Display>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", share * 100.0)
+}

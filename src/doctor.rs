@@ -1,0 +1,109 @@
+//! Says what this machine can do, and how to mend what it cannot.
+
+use anyhow::{Result, ensure};
+use serde::Serialize;
+use tidepool_cgroups::Group;
+use tidepool_host_agent::{machine, unenforced_warning};
+use tidepool_instance_manager::engine;
+use tidepool_model::api::{Host, HostState};
+use tidepool_model::settings::Settings;
+use tidepool_platform::process::is_root;
+
+use crate::client::{Api, output};
+use crate::configuration::Sources;
+use crate::up::delegation;
+
+#[derive(Serialize)]
+struct Check {
+    check: &'static str,
+    /// `ok`, `warning` or `failed`.
+    result: &'static str,
+    detail: String,
+}
+
+enum Finding {
+    Ok(String),
+    Warning(String),
+    Failed(String),
+}
+
+pub fn run(sources: &Sources, json: bool) -> Result<()> {
+    let settings = sources.settings()?;
+    let mut findings =
+        vec![("engine", engines(&settings)), ("users", users()), ("cgroups", cgroups()), ("memory", memory(&settings))];
+    findings.extend(std::env::var_os("TIDEPOOL_URL").map(|_| ("fleet", fleet())));
+    let checks: Vec<_> = findings
+        .into_iter()
+        .map(|(check, finding)| match finding {
+            Finding::Ok(detail) => Check { check, result: "ok", detail },
+            Finding::Warning(detail) => Check { check, result: "warning", detail },
+            Finding::Failed(detail) => Check { check, result: "failed", detail },
+        })
+        .collect();
+    if json {
+        output::json(&serde_json::json!({ "items": checks, "next": null }))?;
+    } else {
+        let rows = checks.iter().map(|it| [it.check.to_owned(), it.result.to_owned(), it.detail.clone()]);
+        output::table(["CHECK", "RESULT", "DETAIL"], rows)?;
+    }
+    let failed: Vec<_> =
+        checks.iter().filter(|check| check.result == "failed").map(|check| check.detail.as_str()).collect();
+    ensure!(failed.is_empty(), "{}", failed.join("; "));
+    Ok(())
+}
+
+fn engines(settings: &Settings) -> Finding {
+    let describe =
+        |it: &engine::Installation| format!("{} {} at {}", it.engine.engine, it.engine.version, it.server.display());
+    match engine::installed(&settings.engines) {
+        Ok(found) => Finding::Ok(found.iter().map(describe).collect::<Vec<_>>().join("; ")),
+        Err(error) => Finding::Failed(error.to_string()),
+    }
+}
+
+fn users() -> Finding {
+    if is_root() {
+        Finding::Ok("each instance runs under a user id of its own".into())
+    } else {
+        Finding::Warning("without root, every instance runs as you, and could read the others' files".into())
+    }
+}
+
+fn cgroups() -> Finding {
+    match Group::own() {
+        Ok(group) => {
+            group.give_back().ok();
+            let version = if group.is_v2() { "v2" } else { "v1" };
+            let disk = if group.bounds_disk() { ", disk I/O" } else { "" };
+            Finding::Ok(format!("{version}; bounds are enforced for CPU{disk} and memory"))
+        }
+        Err(_) if delegation::is_available() => {
+            Finding::Ok("`tidepool up` gets a group from systemd; a host agent's own unit needs Delegate=yes".into())
+        }
+        Err(cause) => Finding::Warning(format!(
+            "{}. Run as root, or in a group that is delegated to you",
+            unenforced_warning(&cause.to_string())
+        )),
+    }
+}
+
+fn memory(settings: &Settings) -> Finding {
+    match machine::acu_by_memory(settings.acu, settings.host.overhead) {
+        Ok(acu) if acu.as_f64() >= 4.0 => Finding::Ok(format!("holds {acu} ACU of {}", settings.acu.memory)),
+        Ok(acu) => {
+            Finding::Warning(format!("holds only {acu} ACU of {}; try --acu-memory 512MiB", settings.acu.memory))
+        }
+        Err(error) => Finding::Failed(format!("cannot read the machine's memory: {error}")),
+    }
+}
+
+fn fleet() -> Finding {
+    let hosts = Api::from_environment().and_then(|api| api.list::<Host>(&["hosts"], &[], usize::MAX));
+    match hosts {
+        Ok((hosts, _)) => match hosts.iter().filter(|host| host.state == HostState::Silent).count() {
+            0 => Finding::Ok(format!("the fleet manager answers, and its {} hosts report", hosts.len())),
+            silent => Finding::Warning(format!("{silent} of {} hosts are silent", hosts.len())),
+        },
+        Err(error) => Finding::Warning(format!("{error:#}")),
+    }
+}

@@ -1,0 +1,69 @@
+//! The one binary: the command line, and nothing else.
+
+mod client;
+mod configuration;
+mod demo;
+mod doctor;
+mod parts;
+mod signals;
+mod up;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Serverless databases on your own hosts.
+#[derive(Parser)]
+#[command(name = "tidepool", version)]
+struct Arguments {
+    /// Print only JSON on standard output.
+    #[arg(long, global = true, display_order = 100)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a whole fleet on this machine, in the foreground.
+    Up(up::Arguments),
+    /// Watch a throw-away fleet grow, move and shrink real databases.
+    Demo,
+    /// Check what this machine can do, and say how to mend what it cannot.
+    Doctor(configuration::Sources),
+    #[command(flatten)]
+    Client(client::Command),
+    /// Print the REST API's OpenAPI document.
+    Openapi,
+    #[command(flatten)]
+    Part(parts::Command),
+}
+
+fn main() -> ExitCode {
+    let Arguments { json, command } = Arguments::parse();
+    let outcome = match command {
+        Command::Up(arguments) => up::run(arguments, json),
+        Command::Demo => demo::run(json),
+        Command::Doctor(sources) => doctor::run(&sources, json),
+        Command::Client(command) => client::run(command, json),
+        Command::Openapi => client::output::json(&tidepool_fleet_manager::openapi()),
+        Command::Part(command) => parts::run(command),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader has what it wanted, as with `| head`.
+        Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) => {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            tell(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// A line on standard error. Unlike `eprintln!`, it does not panic once the terminal has gone.
+fn tell(line: impl std::fmt::Display) {
+    writeln!(std::io::stderr(), "{line}").ok();
+}

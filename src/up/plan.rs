@@ -1,0 +1,139 @@
+//! Settles what `up` will run, and refuses bad input before anything is changed.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::ops::Range;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+use tidepool_host_agent::{assigned_instances, machine};
+use tidepool_instance_manager::engine;
+use tidepool_model::settings::{Layers, Settings};
+use tidepool_model::{Acu, AcuSize};
+use tidepool_platform::part_server::listen_error;
+use tidepool_platform::state_dir::{StateDir, create_private};
+use tidepool_platform::stored::{self, Stored};
+
+use super::Arguments;
+use super::layout::{Layout, host_id};
+
+const DEFAULT_HOSTS: u8 = 2;
+/// Between the clusters' ports and the kernel's ephemeral ones, so that nothing takes it during a restart.
+const API_PORTS: Range<u16> = 30_000..32_700;
+
+/// The flags of the last run.
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    listen: SocketAddr,
+    hosts: u8,
+    host_acu: Acu,
+    acu: AcuSize,
+}
+
+impl Stored for Remembered {
+    const FORMAT: u32 = 1;
+}
+
+pub struct Plan {
+    pub layout: Layout,
+    pub listen: SocketAddr,
+    pub hosts: u8,
+    pub settings: Settings,
+    _lock: StateDir,
+}
+
+impl Plan {
+    pub fn make(arguments: &Arguments) -> Result<Self> {
+        let given = Layout(arguments.dir.clone());
+        let before = if arguments.dir.is_dir() { Remembered::load(&given.remembered())? } else { None };
+        let hosts = arguments.hosts.or(before.as_ref().map(|before| before.hosts)).unwrap_or(DEFAULT_HOSTS);
+        let mut layers = layers(arguments, before.as_ref(), hosts)?;
+        let settings = layers.settings()?;
+        engine::installed(&settings.engines)?;
+        if let Some(file) = given.foreign_file() {
+            bail!("{} is not Tidepool's, and would be overwritten; give --dir a directory of its own", file.display());
+        }
+        // A directory in use explains a port in use, so that is said first. A new one is made only after the port is seen.
+        let early_lock = before.as_ref().map(|_| StateDir::open(&arguments.dir)).transpose()?;
+        let listen = choose_address(arguments.listen, before.as_ref().map(|before| before.listen), &settings)?;
+        let lock = early_lock.map_or_else(|| StateDir::open(&arguments.dir), Ok)?;
+        let layout = Layout(lock.path().to_owned());
+        if let Some(before) = &before {
+            check_against(before, &settings, hosts, &layout)?;
+        }
+
+        if settings.host.volumes.is_none() {
+            let volumes = layout.volumes();
+            layers.value("--dir", "host.volumes", volumes.to_str().context("--dir must be valid UTF-8")?)?;
+        }
+        if settings.host.storage_domain.is_none() {
+            layers.value("up", "host.storage_domain", "local")?;
+        }
+        stored::remove(&layout.env())?;
+        create_private(&layout.logs())?;
+        let text = format!("# Written by `tidepool up` at each start.\n{}", layers.to_toml());
+        stored::write_private(&layout.configuration(), text.as_bytes())?;
+        Ok(Self { layout, listen, hosts, settings: layers.settings()?, _lock: lock })
+    }
+
+    pub fn url(&self) -> String {
+        let everywhere = self.listen.ip().is_unspecified();
+        format!("http://{}", if everywhere { (Ipv4Addr::LOCALHOST, self.listen.port()).into() } else { self.listen })
+    }
+
+    pub fn remember(&self) -> Result<()> {
+        let (acu, host_acu) = (self.settings.acu, self.settings.host.acu.unwrap_or_default());
+        Ok(Remembered { listen: self.listen, hosts: self.hosts, host_acu, acu }.save(&self.layout.remembered())?)
+    }
+}
+
+fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Result<Layers> {
+    let mut layers = Layers::default();
+    if let Some(Remembered { acu, host_acu, .. }) = before {
+        for (key, size) in [("acu.memory", acu.memory), ("acu.network", acu.network), ("acu.disk", acu.disk)] {
+            layers.value("up.json", key, size.0.cast_signed())?;
+        }
+        layers.value("up.json", "acu.cpu", acu.cpu)?;
+        layers.value("up.json", "host.acu", host_acu.as_f64())?;
+    }
+    arguments.sources.add_to(&mut layers)?;
+    arguments.acu_memory.map(|size| layers.value("--acu-memory", "acu.memory", size.0.to_string())).transpose()?;
+    arguments.acu_cpu.map(|cpu| layers.value("--acu-cpu", "acu.cpu", cpu)).transpose()?;
+    arguments.host_acu.map(|acu| layers.value("--host-acu", "host.acu", acu)).transpose()?;
+    arguments.driver.map(|driver| layers.value("--driver", "host.driver", driver.as_str())).transpose()?;
+
+    let settings = layers.settings()?;
+    if settings.host.acu.is_none() {
+        let share = machine::acu_by_memory(settings.acu, settings.host.overhead)?.times(1.0 / f64::from(hosts));
+        layers.value("up", "host.acu", share.step_down().max(Acu::whole(2)).as_f64())?;
+    }
+    Ok(layers)
+}
+
+fn choose_address(given: Option<SocketAddr>, before: Option<SocketAddr>, settings: &Settings) -> Result<SocketAddr> {
+    let before = before.filter(|before| settings.check_listener("", before.ip()).is_ok());
+    let ip = given.or(before).map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip());
+    settings.check_listener("--listen", ip)?;
+    let free = |port| TcpListener::bind((ip, port)).map(|_| SocketAddr::new(ip, port));
+    if let Some(given) = given.filter(|given| given.port() != 0) {
+        return free(given.port()).map_err(|error| listen_error(given, &error).into());
+    }
+    let random = (0..100).map(|_| rand::rng().random_range(API_PORTS));
+    let mut ports = before.map(|before| before.port()).into_iter().chain(random);
+    ports
+        .find_map(|port| free(port).ok())
+        .ok_or_else(|| anyhow!("cannot find a free port on {ip}; give one with --listen"))
+}
+
+fn check_against(before: &Remembered, settings: &Settings, hosts: u8, layout: &Layout) -> Result<()> {
+    before.acu.check_unchanged(settings.acu).map_err(anyhow::Error::msg)?;
+    for number in hosts + 1..=before.hosts {
+        if assigned_instances(&layout.host(number))? > 0 {
+            let host = host_id(number);
+            bail!(
+                "--hosts {hosts} would leave out {host}, which has instances; run `tidepool host drain {host}` first"
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Other ways to run: without root, and with the state in PostgreSQL.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::chown;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+use tempfile::TempDir;
+use tidepool_cgroups::Group;
+use tidepool_model::Bytes;
+use tidepool_platform::process::is_root;
+
+use crate::support::*;
+
+const NOBODY: u32 = 65_534;
+
+/// A directory of nobody's, with a copy of the binary that it can reach.
+fn home_for_nobody() -> (TempDir, PathBuf) {
+    let home = scratch_dir();
+    chown(home.path(), Some(NOBODY), Some(NOBODY)).unwrap();
+    let program = home.path().join("tidepool");
+    // By another process: a file that this one had open for writing could be held open by another test's fork.
+    assert!(Command::new("install").arg(env!("CARGO_BIN_EXE_tidepool")).arg(&program).status().unwrap().success());
+    (home, program)
+}
+
+#[test]
+fn without_root_or_a_cgroup_it_runs_and_says_that_bounds_are_not_enforced() {
+    if !has_root("becoming another user") {
+        return;
+    }
+    let (home, program) = home_for_nobody();
+    let mut up = Command::new(program);
+    up.args(format!("up {SMALL_ACU} --hosts 1 --host-acu 4").split(' ')).uid(NOBODY).gid(NOBODY).env_clear();
+    let mut fleet = Fleet::start_with(up, home);
+    let shop = fleet.api.running("shop", 0.5, 2.0);
+    shop.connect().run("CREATE TABLE kept (word TEXT); INSERT INTO kept VALUES ('tide')");
+
+    assert_mentions(fleet.output(), "warning: bounds are not enforced");
+    let (host, explanation) = (fleet.api.get("/v1/hosts/host-1"), fleet.api.explain(&shop));
+    assert_eq!([&host["bounds_enforced"], &explanation["instance"]["bounds_enforced"]], [false, false]);
+    assert_mentions(&host["warnings"], "bounds are not enforced");
+    assert_mentions(&explanation["notes"], "bounds are not enforced");
+    let load = Load::cpu(&shop);
+    until("the pool to grow", || shop.connect().buffer_pool(), |pool| *pool > Bytes::mib(768));
+    drop(load);
+    fleet.api.wait_for_capacity(&shop, 0.5);
+
+    // Someone who reads the warning tries again with sudo.
+    fleet.stop(Signal::SIGTERM);
+    fleet.start_again("");
+    assert_eq!(shop.connect().one::<String>("SELECT word FROM kept"), "tide");
+    assert_ne!(fleet.engine(&shop).uid(), NOBODY);
+}
+
+struct Delegated(Group);
+
+impl Drop for Delegated {
+    fn drop(&mut self) {
+        self.0.remove().ok();
+    }
+}
+
+#[test]
+fn without_root_it_uses_a_delegated_cgroup() {
+    if !has_root("delegating a cgroup") {
+        return;
+    }
+    let group = Delegated(Group::own().unwrap().child(&format!("tidepool-test-{}", std::process::id())));
+    group.0.create().unwrap();
+    let (home, program) = home_for_nobody();
+    let mut up = Command::new("sh");
+    let mut script = String::new();
+    for directory in group.0.directories() {
+        for file in ["", "cgroup.procs", "tasks", "cgroup.subtree_control"].map(|file| directory.join(file)) {
+            chown(file, Some(NOBODY), None).ok();
+        }
+        script +=
+            &format!("echo $$ > {} && ", shlex::try_quote(directory.join("cgroup.procs").to_str().unwrap()).unwrap());
+    }
+    script += &format!("exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \"$@\"");
+    up.args(["-c", &script, "sh"]).arg(program).args(format!("up {SMALL_ACU} --hosts 1 --host-acu 4").split(' '));
+    let fleet = Fleet::start_with(up, home);
+
+    let shop = fleet.api.running("shop", 1.5, 1.5);
+    let engine = fleet.engine(&shop);
+    assert_eq!((engine.uid(), &fleet.api.instance(&shop)["bounds_enforced"]), (NOBODY, &json!(true)));
+    assert_eq!(engine.cgroup().memory_limit().unwrap(), Bytes::mib(768));
+    assert!(engine.cgroup().directories()[0].starts_with(group.0.directories()[0]));
+}
+
+/// Debian's PostgreSQL, on a port of its own.
+fn start_postgres(dir: &Path) -> (Daemon, String) {
+    let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is missing; `make test` installs it");
+    let bin =
+        versions.flatten().map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
+    let command = |name: &str| {
+        let mut command = Command::new(bin.as_ref().unwrap().join(name));
+        if is_root() {
+            chown(dir, Some(NOBODY), Some(NOBODY)).unwrap();
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        command.current_dir(dir).env_clear();
+        command
+    };
+    let initialized =
+        command("initdb").args(["-D", "data", "-U", "tidepool", "-A", "trust", "--no-sync"]).output().unwrap();
+    assert!(initialized.status.success(), "{initialized:?}");
+    let port = (19_000..19_999).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap().to_string();
+    let mut server = command("postgres");
+    server.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
+    let server = Daemon::start(&mut server, &dir.join("postgres.log"), Signal::SIGINT);
+    eventually("PostgreSQL", || {
+        command("pg_isready").args(["-q", "-h", "127.0.0.1", "-p", &port, "-U", "tidepool"]).status().unwrap().success()
+    });
+    (server, format!("postgres://tidepool@127.0.0.1:{port}/postgres"))
+}
+
+#[test]
+fn the_same_sql_runs_on_postgresql() {
+    let dir = scratch_dir();
+    let (_postgres, url) = start_postgres(dir.path());
+    let fleet =
+        Fleet::start(&format!("--hosts 2 --host-acu 4 --set store.url={url} --set retention.deleted_volumes=2s"));
+    let api = &fleet.api;
+    assert!(!fleet.dir.join("fleet-manager/fleet.db").exists());
+
+    let keyed = || {
+        Api::send(api.request("POST /v1/tenants").header("Idempotency-Key", "k").json(&json!({"name": "acme"}))).ok()
+    };
+    assert_eq!(keyed(), keyed());
+    api.call("PATCH /v1/tenants/default", json!({"quota_acu": 8})).ok();
+    let shop = api.running("shop", 0.5, 2.0);
+    let writer = Writer::start(&shop);
+    api.change(&shop, json!({"min_acu": 0, "max_acu": 3}));
+    api.call("POST /v1/hosts/host-1/drain", json!({})).ok();
+    assert_eq!(api.wait_for_move()["phase"], "completed");
+    writer.assert_nothing_lost();
+    let acme = api.with_token(keyed()["token"].as_str().unwrap());
+    for list in ["clusters", "instances", "hosts", "tenants", "events", "clusters/shop/events", "clusters/shop/usage"] {
+        assert!(!api.items(&format!("/v1/{list}")).is_empty(), "{list}");
+    }
+    assert_eq!((acme.items("/v1/instances").len(), acme.items("/v1/events").len()), (0, 1));
+
+    api.call("DELETE /v1/clusters/shop", json!({})).ok();
+    eventually("the purge", || !api.events(&shop, "cluster_purged").is_empty());
+    let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();
+    assert!(!log.contains("ERROR"), "{log}");
+}

@@ -1,0 +1,12 @@
+//! End-to-end tests: real parts, real engines and real cgroups. Those marked `ignore` run in `make test-full`.
+
+mod api;
+mod command_line;
+mod deployment;
+mod faults;
+mod gateway;
+mod lifecycle;
+mod moves;
+mod resizing;
+mod support;
+mod tenants;

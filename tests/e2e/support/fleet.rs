@@ -1,0 +1,148 @@
+//! A fleet under `tidepool up`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use nix::sys::signal::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::{Api, Daemon, Database, Pid, eventually, scratch_dir, until};
+
+/// Small enough that several loaded fleets fit on two cores.
+pub const SMALL_ACU: &str =
+    "--acu-memory 512MiB --acu-cpu 0.125 --set scaling.shrink_after=3s --set fleet.interval=300ms";
+
+/// The binary, with these words as its first arguments.
+pub fn tidepool(words: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tidepool"));
+    command.args(words.split_whitespace()).env_remove("TIDEPOOL_URL").env_remove("TIDEPOOL_TOKEN");
+    command
+}
+
+pub struct Fleet {
+    pub api: Api,
+    pub up: Daemon,
+    pub dir: PathBuf,
+    scratch: TempDir,
+}
+
+impl Fleet {
+    pub fn start(flags: &str) -> Self {
+        Self::start_with(tidepool(&format!("up {SMALL_ACU} {flags}")), scratch_dir())
+    }
+
+    pub fn start_with(command: Command, scratch: TempDir) -> Self {
+        let dir = scratch.path().join("fleet");
+        let (up, api) = launch(command, &dir);
+        Self { api, up, dir, scratch }
+    }
+
+    pub fn scratch(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    /// What `up` has printed.
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.dir.with_extension("log")).unwrap()
+    }
+
+    pub fn stop(&mut self, signal: Signal) {
+        let status = self.up.end(signal);
+        assert!(status.success(), "{status}");
+        assert_eq!(Pid::all_under(&self.dir), []);
+    }
+
+    pub fn start_again(&mut self, flags: &str) {
+        (self.up, self.api) = launch(tidepool(&format!("up {flags}")), &self.dir);
+    }
+
+    /// The process that has all of these arguments, such as `host-agent host-1`.
+    #[track_caller]
+    pub fn part(&self, words: &str) -> Pid {
+        let matches =
+            |(_, arguments): &(Pid, Vec<String>)| words.split(' ').all(|word| arguments.iter().any(|it| it == word));
+        until(words, || Pid::all_under(&self.dir).into_iter().find(matches), Option::is_some).unwrap().0
+    }
+
+    /// Kills a part, and keeps `up` from restarting it until `end_outage`.
+    pub fn begin_outage(&self, part: &str) {
+        self.up.pid().signal(Signal::SIGSTOP);
+        self.part(part).kill();
+    }
+
+    pub fn end_outage(&self) {
+        self.up.pid().signal(Signal::SIGCONT);
+    }
+
+    /// Every engine that is running on the cluster's volume.
+    pub fn engines(&self, database: &Database) -> Vec<Pid> {
+        let on_volume = Pid::all_under(&self.volume(database)).into_iter();
+        on_volume.filter(|(_, arguments)| arguments[0].ends_with("mariadbd")).map(|(pid, _)| pid).collect()
+    }
+
+    #[track_caller]
+    pub fn engine(&self, database: &Database) -> Pid {
+        until("one engine", || self.engines(database), |engines| engines.len() == 1)[0]
+    }
+
+    pub fn instance_manager(&self, database: &Database) -> Pid {
+        let dir = self.dir.join("hosts").join(self.api.host_of(database)).join("instances").join(&database.instance);
+        let find = || Pid::all_under(&dir).into_iter().find(|(_, arguments)| arguments[1] == "instance-manager");
+        until("an instance manager", find, Option::is_some).unwrap().0
+    }
+
+    pub fn volume(&self, database: &Database) -> PathBuf {
+        self.dir.join("volumes").join(&database.instance)
+    }
+
+    pub fn command(&self, words: &str) -> Output {
+        tidepool(words).env("TIDEPOOL_URL", &self.api.url).env("TIDEPOOL_TOKEN", &self.api.token).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn command_json(&self, words: &str) -> Value {
+        serde_json::from_str(&self.command_text(&format!("{words} --json"))).unwrap()
+    }
+
+    #[track_caller]
+    pub fn command_text(&self, words: &str) -> String {
+        let output = self.command(words);
+        assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}
+
+fn launch(mut command: Command, dir: &Path) -> (Daemon, Api) {
+    let log = dir.with_extension("log");
+    // Supervised, so that it also stops if the tests are killed.
+    let mut up = Daemon::start(command.arg("--supervised").arg("--dir").arg(dir), &log, Signal::SIGTERM);
+    eventually("up to be ready", || {
+        assert!(!up.has_ended(), "up ended: {}", fs::read_to_string(&log).unwrap());
+        dir.join("env").exists()
+    });
+    let env = fs::read_to_string(dir.join("env")).unwrap();
+    let value = |name: &str| env.lines().find_map(|line| line.strip_prefix(&format!("export {name}="))).unwrap();
+    (up, Api::new(value("TIDEPOOL_URL"), value("TIDEPOOL_TOKEN")))
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            print_logs(self.scratch.path());
+        }
+    }
+}
+
+fn print_logs(dir: &Path) {
+    for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        if path.is_dir() && !path.ends_with("volumes") {
+            print_logs(&path);
+        } else if path.extension().is_some_and(|extension| extension == "log") {
+            let text = tidepool_platform::logs::tail(&path, 0);
+            let lines: Vec<_> = text.lines().collect();
+            println!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(70)..].join("\n"));
+        }
+    }
+}

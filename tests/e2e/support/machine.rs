@@ -1,0 +1,104 @@
+//! Processes and directories.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+
+use nix::sys::signal::{Signal, kill};
+use procfs::process::Process;
+use tempfile::TempDir;
+use tidepool_cgroups::Group;
+use tidepool_model::Bytes;
+use tidepool_platform::process::{ProcessIdentity, is_root};
+
+/// In CI a missing prerequisite is a failure. Elsewhere the test says that it was skipped.
+pub fn has_root(for_what: &str) -> bool {
+    if !is_root() {
+        assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {for_what}");
+        let test = std::thread::current().name().unwrap_or_default().to_owned();
+        // Not `eprintln!`, whose output is hidden when a test passes.
+        writeln!(std::io::stderr(), "SKIPPED {test}: it needs root, for {for_what}").unwrap();
+    }
+    is_root()
+}
+
+/// Closed to other users and awkwardly named, as real ones are. Not in /tmp, which may be memory.
+pub fn scratch_dir() -> TempDir {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("tidepool test's 100% #?: ").permissions(PermissionsExt::from_mode(0o700));
+    builder.tempdir_in("/var/tmp").unwrap()
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pid(pub i32);
+
+impl Pid {
+    pub fn signal(self, signal: Signal) {
+        kill(nix::unistd::Pid::from_raw(self.0), signal).unwrap();
+    }
+
+    pub fn kill(self) {
+        self.signal(Signal::SIGKILL);
+        super::eventually("a killed process to end", || !self.is_alive());
+    }
+
+    pub fn is_alive(self) -> bool {
+        ProcessIdentity::of(self.0).is_some()
+    }
+
+    pub fn uid(self) -> u32 {
+        Process::new(self.0).unwrap().status().unwrap().ruid
+    }
+
+    pub fn resident(self) -> Bytes {
+        Bytes(Process::new(self.0).unwrap().status().unwrap().vmrss.unwrap() << 10)
+    }
+
+    pub fn cgroup(self) -> Group {
+        Group::of_process(self.0).unwrap()
+    }
+
+    /// Every live process whose command line names something beneath `dir`, with its arguments.
+    pub fn all_under(dir: &Path) -> Vec<(Self, Vec<String>)> {
+        let processes = procfs::process::all_processes().unwrap().flatten();
+        let described = processes.filter_map(|process| Some((Self(process.pid), process.cmdline().ok()?)));
+        described.filter(|(_, words)| words.iter().any(|word| word.contains(dir.to_str().unwrap()))).collect()
+    }
+}
+
+/// A process that is stopped when it is dropped.
+pub struct Daemon {
+    child: Child,
+    stop_with: Signal,
+}
+
+impl Daemon {
+    pub fn start(command: &mut Command, log: &Path, stop_with: Signal) -> Self {
+        let log = tidepool_platform::logs::open(log).unwrap();
+        let child = command.stdin(Stdio::piped()).stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();
+        Self { child, stop_with }
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.child.id().try_into().unwrap())
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn end(&mut self, signal: Signal) -> ExitStatus {
+        if !self.has_ended() {
+            self.pid().signal(signal);
+            self.pid().signal(Signal::SIGCONT);
+        }
+        super::until("a process to stop", || self.child.try_wait().unwrap(), Option::is_some).unwrap()
+    }
+}
+
+impl Drop for Daemon {
+    fn drop(&mut self) {
+        self.end(self.stop_with);
+    }
+}
