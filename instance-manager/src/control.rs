@@ -182,7 +182,7 @@ impl Control {
                         break;
                     }
                 },
-                Step::Cache(size) if self.ask(Request::ResizeCache(size)) => self.sizer.cache_resizing(),
+                Step::Cache(step) if self.ask(Request::ResizeCache(step)) => self.sizer.cache_resizing(),
                 Step::Cache(_) => self.sizer.step_failed(now),
             }
         }

@@ -11,7 +11,7 @@ use tidepool_model::{Acu, Bytes};
 use crate::control::Event;
 use crate::engine::{self, Engine, Session};
 use crate::engine_process::EngineProcess;
-use crate::sizing::MemoryPlan;
+use crate::sizing::{CacheStep, MemoryPlan};
 use crate::{Plan, RunDir};
 
 const CONNECT_EVERY: Duration = Duration::from_millis(5);
@@ -23,7 +23,7 @@ pub(crate) enum Request {
     /// Answered by `Event::Sampled`. First marks this much of the cache as in use, if given.
     Sample { protect: Option<Bytes> },
     /// Answered by `Event::CacheResized`.
-    ResizeCache(Bytes),
+    ResizeCache(CacheStep),
     /// Answered by `Event::MaximumFollowed`.
     FollowMaximum(Acu),
     /// Stops the engine, listing this much of the cache for its next start.
@@ -106,8 +106,8 @@ fn carry_out(session: &mut dyn Session, request: Request) -> (Option<Event>, boo
             let sample = logged("sample the engine", sample);
             (Some(Event::Sampled(sample)), sample.is_some())
         }
-        Request::ResizeCache(size) => {
-            let size = logged("resize the cache", session.resize_cache(size));
+        Request::ResizeCache(step) => {
+            let size = logged("resize the cache", session.resize_cache(step));
             (Some(Event::CacheResized(size)), size.is_some())
         }
         Request::FollowMaximum(max) => {

@@ -90,14 +90,17 @@ fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
     assert_mentions(&explanation["why_this_size"], "memory");
     assert!(explanation["instance"]["capacity_acu"].as_f64() <= Some(2.5), "{explanation}");
 
-    // A twentieth stays hot. The queries end before the shrink, which is then the only thing that can evict.
+    // A twentieth stays hot. The minimum holds the shrink back until the queries have ended, since they would
+    // themselves read back whatever it lost.
+    fleet.api.change(&shop, json!({"min_acu": 3}));
     drop(wide_load);
     let hot = format!("SELECT SUM(LENGTH(body)) FROM wide WHERE id <= {}", rows / 20);
     let working_set = || {
         session.run(&hot);
         fleet.api.explain(&shop)["sizing"]["working_set_bytes"].as_u64().unwrap()
     };
-    until("the estimate to fall", working_set, |bytes| *bytes < 64 << 20);
+    until("the estimate to fall", working_set, |bytes| (16 << 20..48 << 20).contains(bytes));
+    fleet.api.change(&shop, json!({"min_acu": 0.5}));
     fleet.api.wait_for_capacity(&shop, 0.5);
     let read_before = session.counter("Innodb_pages_read");
     session.run(&hot);

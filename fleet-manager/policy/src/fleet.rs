@@ -138,7 +138,7 @@ impl<'a> Fleet<'a> {
     }
 
     pub(crate) fn stuck(&self, reason: String, instances: Option<Choice>, destinations: Option<Choice>) -> Stuck {
-        Stuck { reason, decision: self.decision(instances, destinations) }
+        Stuck { reason, decision: self.decision(instances, destinations).into() }
     }
 
     fn nowhere(&self, instance: usize, choice: Choice) -> Stuck {

@@ -21,7 +21,7 @@ pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named)
     let report = views::report(&manager, &member);
     let (why_this_host, decision) = match instance.host {
         Some(_) => instances::host_reason(&mut db, &instance.id).await?,
-        None => (None, manager.verdicts().pending.get(&instance.id).map(|stuck| stuck.decision.clone())),
+        None => (None, manager.verdicts().pending.get(&instance.id).map(|stuck| (*stuck.decision).clone())),
     };
     let hosts = hosts::all(&mut db).await?;
     let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());

@@ -10,7 +10,7 @@ use tidepool_model::protocol::host::InstalledEngine;
 use tidepool_model::settings::Engines;
 use tidepool_model::{Acu, Bytes, EngineKind};
 
-use crate::sizing::EngineSample;
+use crate::sizing::{CacheStep, EngineSample};
 use crate::{Plan, RunDir};
 
 /// The directory of a volume that holds the database. It appears whole or not at all.
@@ -32,7 +32,7 @@ pub(crate) trait Session {
     /// Counts a page as reused only if it was not among the `head` most recently used bytes.
     fn protect(&mut self, head: Bytes) -> io::Result<()>;
     /// Gives the size that it has afterwards. A shrink gives up the coldest pages.
-    fn resize_cache(&mut self, size: Bytes) -> io::Result<Bytes>;
+    fn resize_cache(&mut self, step: CacheStep) -> io::Result<Bytes>;
     /// Applies the settings that derive from the maximum, and so never change in a shrink.
     fn follow_maximum(&mut self, max: Acu) -> io::Result<()>;
     /// Begins a clean stop, which lists the `keep` hottest bytes for `warm_up`.

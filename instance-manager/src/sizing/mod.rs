@@ -15,7 +15,7 @@ mod working_set;
 use std::time::Duration;
 
 pub use memory_plan::MemoryPlan;
-pub use steps::Step;
+pub use steps::{CacheStep, Step};
 pub use target::Targeting;
 use tidepool_model::protocol::manager::{Claim, Sizing};
 use tidepool_model::settings::Scaling;
@@ -114,6 +114,7 @@ impl InstanceSizer {
             capacity: self.capacity,
             reserved: self.claims.reserved(),
             target: self.target(),
+            goal: self.targeting.goal(),
             cache: self.cache.filter(|_| !self.cache_resizing),
             held: self.deciders.held()?,
         };

@@ -15,13 +15,22 @@ const LEAST_STEP: Bytes = Bytes::mib(32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Bound(Acu),
-    Cache(Bytes),
+    Cache(CacheStep),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CacheStep {
+    pub next: Bytes,
+    /// Where the steps lead. An engine may go straight there when that is the gentler way.
+    pub goal: Bytes,
 }
 
 pub(super) struct Position {
     pub capacity: Acu,
     pub reserved: Acu,
     pub target: Acu,
+    /// What the target is stepping down to.
+    pub goal: Acu,
     /// `None` while it is unknown or changing.
     pub cache: Option<Bytes>,
     pub held: Bytes,
@@ -45,8 +54,9 @@ impl Position {
         let wanted = plan.cache_for(aim);
         if cache > wanted && (!fits(aim) || !plan.is_safe(self.held, aim)) {
             let step = cache.times(STEP_SHARE).max(LEAST_STEP);
-            return Some(Step::Cache((cache - step).round_down_to(CACHE_UNIT).max(wanted)));
+            let next = (cache - step).round_down_to(CACHE_UNIT).max(wanted);
+            return Some(Step::Cache(CacheStep { next, goal: plan.cache_for(self.goal.min(aim)) }));
         }
-        (cache < wanted && aim == self.capacity).then_some(Step::Cache(wanted))
+        (cache < wanted && self.goal >= self.capacity).then_some(Step::Cache(CacheStep { next: wanted, goal: wanted }))
     }
 }

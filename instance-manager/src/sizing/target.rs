@@ -8,6 +8,10 @@ use tidepool_model::{Acu, AcuRange, PerResource, Resource};
 use super::peak::Peak;
 
 const BETWEEN_STEPS_DOWN: Duration = Duration::from_millis(250);
+/// A fall in demand leaves the window bit by bit. Each resize of the cache has its cost, so a shrink waits until the
+/// fall has paused for this long, or has gone on for the second time.
+const FALL_ENDED_AFTER: Duration = Duration::from_millis(600);
+const LONGEST_FALL: Duration = Duration::from_secs(5);
 /// A size that proved too small is avoided for this many times `shrink_after`.
 const REGRET_WINDOWS: u32 = 30;
 /// It is forgotten sooner once demand has been at most half of it for this long: that is another load.
@@ -29,9 +33,18 @@ struct Regret {
     still_loaded_at: Duration,
 }
 
+#[derive(Clone, Copy, Debug)]
+struct Fall {
+    began: Duration,
+    to: Acu,
+    there_since: Duration,
+}
+
 #[derive(Clone, Debug)]
 pub struct Targeting {
     target: Acu,
+    goal: Acu,
+    fall: Option<Fall>,
     peak: Peak<Acu, Cause>,
     stepped_down_at: Option<Duration>,
     regret: Option<Regret>,
@@ -40,7 +53,14 @@ pub struct Targeting {
 impl Targeting {
     /// The starting size counts as a peak, so that a moved instance keeps room for its hot pages.
     pub fn new(now: Duration, start: Acu) -> Self {
-        Self { target: start, peak: Peak::new(now, start, Cause::Start), stepped_down_at: None, regret: None }
+        Self {
+            target: start,
+            goal: start,
+            fall: None,
+            peak: Peak::new(now, start, Cause::Start),
+            stepped_down_at: None,
+            regret: None,
+        }
     }
 
     pub fn target(&self) -> Acu {
@@ -68,14 +88,31 @@ impl Targeting {
 
         let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small + Acu::STEP);
         let wanted = range.capacity_for(self.peak.value().max(floor));
-        if wanted >= self.target {
-            self.target = wanted;
+        self.follow(now, wanted, range);
+        if self.goal >= self.target {
+            self.target = self.goal;
         } else if self.stepped_down_at.is_none_or(|at| now >= at + BETWEEN_STEPS_DOWN) {
-            self.target -= (self.target - wanted).times(0.5).step_up();
+            self.target -= (self.target - self.goal).times(0.5).step_up();
             self.stepped_down_at = Some(now);
         }
         self.target = self.target.min(range.max);
         self.target
+    }
+
+    pub fn goal(&self) -> Acu {
+        self.goal
+    }
+
+    fn follow(&mut self, now: Duration, wanted: Acu, range: AcuRange) {
+        let began = self.fall.map_or(now, |fall| fall.began);
+        let fall = self.fall.filter(|fall| fall.to == wanted).unwrap_or(Fall { began, to: wanted, there_since: now });
+        let ended =
+            wanted == range.floor() || now >= fall.there_since + FALL_ENDED_AFTER || now >= began + LONGEST_FALL;
+        if wanted >= self.goal || ended {
+            (self.goal, self.fall) = (wanted, None);
+        } else {
+            (self.goal, self.fall) = (self.goal.min(range.max), Some(fall));
+        }
     }
 
     fn learn(&mut self, now: Duration, resource: Resource, need: Acu, range: AcuRange, window: Duration) {

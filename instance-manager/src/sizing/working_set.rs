@@ -58,11 +58,14 @@ impl WorkingSet {
         }
         self.head = self.head.min(sample.cached).max(LEAST_HEAD);
 
+        let idle = requested <= NEGLIGIBLE_PER_SECOND.times(seconds);
         let more_would_help = sample.full && missed > negligible && reused > negligible.max(missed.times(LEAST_PAYOFF));
         self.estimate = if more_would_help {
             // Pages outside the cache are wanted about as often as those in its tail, which says how many there are.
             let outside = sample.tail.times(missed.as_f64() / reused.as_f64());
             sample.cache + outside.min(sample.cache.times(0.5))
+        } else if idle {
+            Bytes::ZERO
         } else {
             self.head.times(SLACK).min(sample.cache)
         };

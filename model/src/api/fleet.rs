@@ -64,7 +64,8 @@ pub struct Host {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Stuck {
     pub reason: String,
-    pub decision: Decision,
+    #[schema(value_type = Decision)]
+    pub decision: Box<Decision>,
 }
 
 words! {

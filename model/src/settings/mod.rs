@@ -51,7 +51,7 @@ impl Default for Settings {
 
 /// Declares a table with each key's default beside it.
 macro_rules! table {
-    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)+ }) => {
+    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr),+ $(,)? }) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
         pub struct $name {

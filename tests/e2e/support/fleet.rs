@@ -87,8 +87,12 @@ impl Fleet {
         until("one engine", || self.engines(database), |engines| engines.len() == 1)[0]
     }
 
+    pub fn instance_dir(&self, database: &Database) -> PathBuf {
+        self.dir.join("hosts").join(self.api.host_of(database)).join("instances").join(&database.instance)
+    }
+
     pub fn instance_manager(&self, database: &Database) -> Pid {
-        let dir = self.dir.join("hosts").join(self.api.host_of(database)).join("instances").join(&database.instance);
+        let dir = self.instance_dir(database);
         let find = || Pid::all_under(&dir).into_iter().find(|(_, arguments)| arguments[1] == "instance-manager");
         until("an instance manager", find, Option::is_some).unwrap().0
     }
@@ -142,7 +146,7 @@ fn print_logs(dir: &Path) {
         } else if path.extension().is_some_and(|extension| extension == "log") {
             let text = tidepool_platform::logs::tail(&path, 0);
             let lines: Vec<_> = text.lines().collect();
-            println!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(70)..].join("\n"));
+            println!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(20)..].join("\n"));
         }
     }
 }

@@ -18,7 +18,7 @@ pub fn has_root(for_what: &str) -> bool {
         assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {for_what}");
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         // Not `eprintln!`, whose output is hidden when a test passes.
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs root, for {for_what}").unwrap();
+        writeln!(std::io::stderr(), "SKIPPED {test}: it needs root, for {for_what}").ok();
     }
     is_root()
 }

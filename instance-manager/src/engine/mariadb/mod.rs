@@ -3,6 +3,7 @@
 mod install;
 mod locate;
 mod session;
+mod shrink;
 
 use std::ffi::OsString;
 use std::io;
@@ -42,7 +43,7 @@ impl Engine for MariaDb<'_> {
             format!("--innodb-buffer-pool-size={}", cache.0).into(),
             format!("--innodb-buffer-pool-size-max={}", plan.host_memory.max(cache).0).into(),
             format!("--max-connections={}", session::max_connections(plan.acu, plan.range.max)).into(),
-            format!("--innodb-lru-scan-depth={}", session::FREE_PAGES).into(),
+            format!("--innodb-lru-scan-depth={}", shrink::FREE_PAGES).into(),
         ];
         arguments.extend(FIXED_OPTIONS.iter().map(OsString::from));
         arguments

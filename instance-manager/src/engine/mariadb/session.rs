@@ -1,8 +1,7 @@
-//! Reads and resizes the buffer pool over SQL.
+//! The instance manager's SQL session.
 
 use std::collections::HashMap;
 use std::io;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use mysql::prelude::Queryable;
@@ -10,20 +9,15 @@ use mysql::{Conn, OptsBuilder};
 use tidepool_model::{Acu, AcuSize, Bytes};
 use tidepool_platform::secret;
 
+use super::shrink::{FREE_PAGES, PAGE_BYTES, is_loading};
 use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, SOCKET};
 use crate::Plan;
 use crate::engine::Session;
 use crate::plan::with_short_path;
-use crate::sizing::EngineSample;
+use crate::sizing::{CacheStep, EngineSample};
 
-const PAGE_BYTES: u64 = 16 << 10;
-/// `innodb_lru_scan_depth`: the page cleaner keeps this many pages free. The default is 24 MiB's worth.
-pub(super) const FREE_PAGES: u64 = 256;
-/// The least that MariaDB accepts.
-const FEWEST_FREE_PAGES: u64 = 100;
 /// Longer than a stalled shrink, which gives up after 15 to 30 s.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
-const EVICTION_DEADLINE: Duration = Duration::from_secs(5);
 
 const COUNTERS: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Bytes_received', 'Bytes_sent', \
     'Threads_connected', 'Innodb_pages_read', 'Innodb_buffer_pool_read_ahead', 'Innodb_buffer_pool_read_requests', \
@@ -38,9 +32,9 @@ pub(super) fn max_connections(acu: AcuSize, max: Acu) -> u64 {
 pub(super) struct AdminSession {
     connection: Conn,
     acu: AcuSize,
-    size: Bytes,
+    pub(super) size: Bytes,
     cached: Bytes,
-    head: Option<Bytes>,
+    pub(super) head: Option<Bytes>,
     old_percent: Option<u64>,
 }
 
@@ -58,16 +52,27 @@ impl AdminSession {
         Ok(session)
     }
 
-    fn execute(&mut self, statement: &str) -> io::Result<()> {
+    pub(super) fn execute(&mut self, statement: &str) -> io::Result<()> {
         let began = Instant::now();
         let outcome = self.connection.query_drop(statement).map_err(io::Error::other);
         tracing::debug!(took = ?began.elapsed(), statement);
         outcome
     }
 
-    fn number(&mut self, query: &str) -> io::Result<u64> {
+    pub(super) fn number(&mut self, query: &str) -> io::Result<u64> {
         let row = self.connection.query_first_opt(query).map_err(io::Error::other)?;
         row.and_then(Result::ok).ok_or_else(|| io::Error::other(format!("`{query}` gave no number")))
+    }
+
+    /// How much of the hot end the engine's next list of pages holds.
+    pub(super) fn list_at_most(&mut self, keep: Bytes) -> io::Result<()> {
+        let percent = (keep.0 * 100).div_ceil(self.size.0.max(1)).clamp(1, 100);
+        self.execute(&format!("SET GLOBAL innodb_buffer_pool_dump_pct = {percent}"))
+    }
+
+    pub(super) fn load_status(&mut self) -> io::Result<String> {
+        let row = self.connection.query_first("SHOW GLOBAL STATUS LIKE 'Innodb_buffer_pool_load_status'");
+        Ok(row.map_err(io::Error::other)?.map(|(_, status): (String, String)| status).unwrap_or_default())
     }
 
     fn read_size(&mut self) -> io::Result<Bytes> {
@@ -75,76 +80,15 @@ impl AdminSession {
         Ok(self.size)
     }
 
-    fn pool_pages(&mut self, column: &str) -> io::Result<u64> {
+    pub(super) fn pool_pages(&mut self, column: &str) -> io::Result<u64> {
         self.number(&format!("SELECT {column} FROM information_schema.INNODB_BUFFER_POOL_STATS"))
-    }
-
-    /// Has the page cleaner evict from the cold end until `pages` are free, or nearly nothing is left.
-    fn evict_until_free(&mut self, pages: u64) -> io::Result<()> {
-        let free = self.pool_pages("FREE_BUFFERS")?;
-        if free >= pages {
-            return Ok(());
-        }
-        // The cleaner acts only when under half of the depth is free, and wakes when the dirty limit is lowered.
-        let depth = pages.max(2 * free + 2);
-        self.execute(&format!(
-            "SET GLOBAL innodb_lru_scan_depth = {depth}, \
-             GLOBAL innodb_max_dirty_pages_pct = 0, GLOBAL innodb_max_dirty_pages_pct = DEFAULT"
-        ))?;
-        self.wait_until_free(pages)
-    }
-
-    fn wait_until_free(&mut self, pages: u64) -> io::Result<()> {
-        let started = Instant::now();
-        let mut pause = Duration::from_millis(1);
-        // It never evicts the last 256 pages.
-        while self.pool_pages(&format!("FREE_BUFFERS < {pages} AND DATABASE_PAGES > 256"))? == 1 {
-            if started.elapsed() > EVICTION_DEADLINE {
-                return Err(io::Error::other("the engine did not free enough pages in time"));
-            }
-            sleep(pause);
-            pause = (pause * 2).min(Duration::from_millis(50));
-        }
-        Ok(())
-    }
-
-    /// InnoDB gives back the top of the pool's address range. If it has free pages to move that range's contents to,
-    /// it loses nothing. If it has not, it evicts from the cold end until the range is empty, which empties most of
-    /// the pool however small the step. So free the pages first, and keep the page cleaner away meanwhile.
-    fn shrink(&mut self, size: Bytes) -> io::Result<()> {
-        let needed = (self.size - size).0 / PAGE_BYTES;
-        self.evict_until_free(needed + FREE_PAGES)?;
-        // Its search for pages to move resumes where the last one ended, if that is in the old part of the list.
-        self.old_percent = None;
-        self.execute(&format!(
-            "SET GLOBAL innodb_lru_scan_depth = {FEWEST_FREE_PAGES}, GLOBAL innodb_adaptive_flushing_lwm = 70, \
-             GLOBAL innodb_old_blocks_pct = 5, GLOBAL innodb_buffer_pool_size = {}",
-            size.0
-        ))
-    }
-
-    fn restore_cleaner(&mut self) -> io::Result<()> {
-        self.execute(&format!(
-            "SET GLOBAL innodb_lru_scan_depth = {FREE_PAGES}, GLOBAL innodb_adaptive_flushing_lwm = DEFAULT"
-        ))
     }
 }
 
 impl Session for AdminSession {
     fn warm_up(&mut self) -> io::Result<()> {
-        // Until its first eviction InnoDB neither orders pages by use nor counts their reuse.
-        // Just after a start, only a shrink wakes the page cleaner at once.
-        let (free, size) = (self.pool_pages("FREE_BUFFERS")?, self.size.0);
-        let evicted = self
-            .execute(&format!(
-                "SET GLOBAL innodb_lru_scan_depth = {}, GLOBAL innodb_buffer_pool_size = {}, \
-                 GLOBAL innodb_buffer_pool_size = {size}",
-                2 * free + 2,
-                size - Bytes::mib(1).0
-            ))
-            .and_then(|()| self.wait_until_free(free + 1));
-        self.restore_cleaner()?;
-        self.execute("SET GLOBAL innodb_buffer_pool_load_now = ON").and(evicted)
+        let ordered = self.start_ordering_pages();
+        self.execute("SET GLOBAL innodb_buffer_pool_load_now = ON").and(ordered)
     }
 
     fn sample(&mut self) -> io::Result<EngineSample> {
@@ -167,9 +111,7 @@ impl Session for AdminSession {
             network: Bytes(number("Bytes_received")? + number("Bytes_sent")?),
             // This session is not the tenant's.
             connections: number("Threads_connected")?.saturating_sub(1).try_into().unwrap_or(u32::MAX),
-            warming: status
-                .get("Innodb_buffer_pool_load_status")
-                .is_some_and(|text| text.starts_with("Loading") || text.starts_with("Loaded")),
+            warming: status.get("Innodb_buffer_pool_load_status").is_some_and(|status| is_loading(status)),
         })
     }
 
@@ -185,12 +127,13 @@ impl Session for AdminSession {
         Ok(())
     }
 
-    fn resize_cache(&mut self, size: Bytes) -> io::Result<Bytes> {
-        if size < self.size {
-            let shrunk = self.shrink(size);
-            self.restore_cleaner().and(shrunk)?;
+    fn resize_cache(&mut self, CacheStep { next, goal }: CacheStep) -> io::Result<Bytes> {
+        let mut size = next;
+        if next < self.size {
+            self.old_percent = None;
+            let shrunk = self.shrink(next, goal);
+            size = self.restore_cleaner().and(shrunk)?;
             self.cached = Bytes(self.pool_pages("DATABASE_PAGES")? * PAGE_BYTES);
-            tracing::debug!(%size, cached = %self.cached, "shrank the buffer pool");
             self.head.map_or(Ok(()), |head| self.protect(head))?;
         } else {
             self.execute(&format!("SET GLOBAL innodb_buffer_pool_size = {}", size.0))?;
@@ -209,8 +152,7 @@ impl Session for AdminSession {
     }
 
     fn stop(&mut self, keep: Bytes) -> io::Result<()> {
-        let percent = (keep.0 * 100).div_ceil(self.size.0.max(1)).clamp(1, 100);
-        self.execute(&format!("SET GLOBAL innodb_buffer_pool_dump_pct = {percent}"))?;
+        self.list_at_most(keep)?;
         self.execute("SHUTDOWN")
     }
 }
