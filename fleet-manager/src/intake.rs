@@ -65,17 +65,20 @@ pub async fn take_report(manager: &Manager, id: &HostId, report: HostReport) -> 
     for entry in &journal.entries {
         if entry.seq > host.journal_seq {
             take_entry(&mut db, id, entry).await?;
-            (host.journal_seq, host.metered_until) = (entry.seq, host.metered_until.max(entry.at));
+            (host.journal_seq, host.metered_until) = (entry.seq, entry.at);
         }
     }
     let facts_changed = before.as_ref().is_none_or(|before| before.facts != host.facts);
     if before.as_ref() != Some(&host) || journal.complete_until.since(host.metered_until) >= METER_EVERY {
+        // It goes back only with the entries that mark a step of the host's clock.
         host.metered_until = host.metered_until.max(journal.complete_until);
         hosts::save(&mut db, &host).await?;
         if facts_changed { manager.commit(db).await? } else { db.commit().await? }
     }
     if manager.observed().record_host(id, report) {
         manager.work.notify_one();
+        // Routes carry the engines' addresses.
+        manager.intents.send_replace(());
     }
     manager.reports.send_replace(());
     Ok(Receipt { acknowledged: host.journal_seq })

@@ -35,7 +35,8 @@ impl Observed {
         let purged = report.purged.into_iter().collect();
         let seen = SeenHost { at: Instant::now(), free_disk: report.free_disk, instances, purged };
         let standings = |host: &SeenHost| {
-            let instances = host.instances.values().map(|it| (it.instance.clone(), it.generation, it.standing));
+            let instances =
+                host.instances.values().map(|it| (it.instance.clone(), it.generation, it.standing, it.address));
             (instances.collect::<Vec<_>>(), host.purged.len())
         };
         let changed = self.host(id).map(standings) != Some(standings(&seen));

@@ -1,7 +1,7 @@
 //! Turns what the store intends into each part's orders.
 
 use tidepool_model::HostId;
-use tidepool_model::protocol::gateway::Route;
+use tidepool_model::protocol::gateway::{EngineAddress, Route};
 use tidepool_model::protocol::host::{Assignment, Intent, Orders};
 
 use crate::manager::Manager;
@@ -26,12 +26,14 @@ pub async fn for_host(manager: &Manager, host: &HostId) -> Result<Orders> {
 
 fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId) -> Option<Assignment> {
     let placement = member.placement_on(host)?;
+    let owns = instance.host.as_ref() == Some(host);
     Some(Assignment {
         instance: instance.id.clone(),
         intent: placement.intent,
         generation: placement.generation,
+        resumable: owns && placement.intent == Intent::Stop && cluster.is_live(),
         // Only the owner is told an epoch that the volume would accept.
-        epoch: if instance.host.as_ref() == Some(host) { instance.epoch } else { 0 },
+        epoch: if owns { instance.epoch } else { 0 },
         start: placement.start,
         engine: cluster.engine,
         range: cluster.range,
@@ -44,10 +46,15 @@ fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId)
 pub async fn for_gateway(manager: &Manager, group: &str) -> Result<Vec<Route>> {
     let mut db = manager.store.snapshot().await?;
     let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
+    let observed = manager.observed();
     let route = |member: &Member| {
-        let serving = member.home().filter(|home| home.intent == Intent::Run);
-        let host = serving.and_then(|home| hosts.binary_search_by(|host| host.id.cmp(&home.host)).ok());
+        let host = member.home().and_then(|home| hosts.binary_search_by(|host| host.id.cmp(&home.host)).ok());
+        let reported = member.home().and_then(|home| match home.intent {
+            Intent::Run => observed.last_report(home).map(|report| report.address),
+            Intent::Reserve | Intent::Stop => Some(None),
+        });
         Route {
+            reported: reported.map(|address| EngineAddress { address }),
             port: member.cluster.port,
             cluster: member.cluster.id.clone(),
             engine: member.cluster.engine,

@@ -14,6 +14,8 @@ use tokio::time::{Instant, sleep};
 
 /// Longer than an agent waits for an engine before it answers.
 const AGENT_DEADLINE: Duration = Duration::from_secs(2);
+/// For an address that is already known.
+const CONFIRM_DEADLINE: Duration = Duration::from_millis(200);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 
 pub struct Agents {
@@ -26,19 +28,34 @@ impl Agents {
         Ok(Self { client: internal_client()?, token })
     }
 
-    async fn ask(&self, agent: SocketAddr, route: &Route) -> reqwest::Result<EngineAddress> {
+    async fn ask(&self, agent: SocketAddr, route: &Route, deadline: Duration) -> reqwest::Result<EngineAddress> {
         let url = format!("http://{agent}/internal/v1/instances/{}/address", route.instance);
-        let response = self.client.post(url).bearer_auth(&self.token).timeout(AGENT_DEADLINE).send().await?;
+        let response = self.client.post(url).bearer_auth(&self.token).timeout(deadline).send().await?;
         response.error_for_status()?.json().await
     }
 }
 
-/// An engine's port changes when it restarts, and may later be another tenant's. So an address is trusted only briefly.
-#[derive(Clone, Copy)]
+/// An engine's port changes when it restarts, and may later be another tenant's. So an address is trusted only briefly,
+/// and after that only if the agent does not answer.
 struct Lease {
-    agent: SocketAddr,
-    engine: SocketAddr,
+    /// The route that it was last checked against.
+    route: Route,
+    engine: Option<SocketAddr>,
     until: Instant,
+}
+
+impl Lease {
+    fn new(route: Route) -> Self {
+        Self { engine: route.reported.as_ref().and_then(|reported| reported.address), route, until: Instant::now() }
+    }
+
+    fn follow(&mut self, route: &Route) {
+        if route.reported.is_none() && route.agent == self.route.agent {
+            self.route = route.clone();
+        } else if *route != self.route {
+            *self = Self::new(route.clone());
+        }
+    }
 }
 
 #[derive(Default)]
@@ -73,7 +90,7 @@ pub struct Endpoint {
     /// Absent once the cluster is deleted.
     route: watch::Sender<Option<Route>>,
     /// Held while asking, so that any number of waiting connections make one request.
-    lease: Mutex<Option<Lease>>,
+    lease: Mutex<Lease>,
 }
 
 impl Endpoint {
@@ -85,8 +102,8 @@ impl Endpoint {
             open: Count::default(),
             held: Count::default(),
             agents,
+            lease: Mutex::new(Lease::new(route.clone())),
             route: watch::Sender::new(Some(route)),
-            lease: Mutex::default(),
         }
     }
 
@@ -102,32 +119,29 @@ impl Endpoint {
         self.route.send_replace(None);
     }
 
-    /// Waits until the engine has an address, which `failed` is not to be taken on trust as. `None` if it never will.
+    /// Waits until the engine has an address. `failed` is one that has just not served. `None` if it never will.
     pub async fn engine_address(&self, failed: Option<SocketAddr>) -> Option<SocketAddr> {
         let mut routes = self.route.subscribe();
         let mut lease = self.lease.lock().await;
-        let mut distrusted = failed;
+        lease.engine.take_if(|engine| Some(*engine) == failed);
         loop {
             let route = routes.borrow_and_update().clone()?;
+            lease.follow(&route);
+            if lease.engine.is_some() && Instant::now() < lease.until {
+                return lease.engine;
+            }
             let Some(agent) = route.agent else {
-                *lease = None;
                 routes.changed().await.ok()?;
                 continue;
             };
-            let known = lease.filter(|lease| lease.agent == agent);
-            if let Some(known) = known.filter(|known| Instant::now() < known.until && Some(known.engine) != distrusted)
-            {
-                return Some(known.engine);
-            }
+            let deadline = if lease.engine.is_some() { CONFIRM_DEADLINE } else { AGENT_DEADLINE };
             let answer = tokio::select! {
-                answer = self.agents.ask(agent, &route) => answer,
+                answer = self.agents.ask(agent, &route, deadline) => answer,
                 _ = routes.changed() => continue,
             };
-            // While an agent is down its host starts no engine, so the last address can be nobody else's.
-            let engine = answer.map_or(known.map(|known| known.engine), |answer| answer.address);
-            *lease = engine.map(|engine| Lease { agent, engine, until: Instant::now() + ADDRESS_LEASE });
-            distrusted = None;
-            if engine.is_none() {
+            lease.engine = answer.map_or(lease.engine, |answer| answer.address);
+            lease.until = Instant::now() + ADDRESS_LEASE;
+            if lease.engine.is_none() {
                 sleep(ASK_AGAIN_AFTER).await;
             }
         }

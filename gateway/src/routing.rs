@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use socket2::{SockRef, TcpKeepalive};
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::gateway::{GatewayReport, PortFailure, Route};
 use tidepool_model::settings;
@@ -20,6 +21,8 @@ use crate::endpoint::{Agents, Endpoint};
 
 /// For when the process has run out of file descriptors.
 const ACCEPT_RETRY: Duration = Duration::from_millis(50);
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
 
 struct Port {
     endpoint: Arc<Endpoint>,
@@ -115,6 +118,9 @@ impl Gateway {
 
     fn open(&self, port: u16, endpoint: &Arc<Endpoint>) -> Result<JoinHandle<()>, String> {
         let listener = listen(SocketAddr::new(self.settings.bind, port)).map_err(|error| error.to_string())?;
+        // Connections inherit this. Without it a client that vanished would keep its locks for hours, because the
+        // engine sees only the gateway.
+        SockRef::from(&listener).set_tcp_keepalive(&KEEPALIVE).map_err(|error| error.to_string())?;
         Ok(tokio::spawn(accept(listener, endpoint.clone())))
     }
 }

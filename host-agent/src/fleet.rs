@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use tidepool_model::HostId;
 use tidepool_model::protocol::host::{HostReport, Orders, Receipt};
-use tidepool_platform::fleet_link::{FleetLink, HEARTBEAT, RETRY_AFTER};
-use tidepool_platform::now;
+use tidepool_platform::fleet_link::{FleetLink, HEARTBEAT, LinkError, RETRY_AFTER};
 use tidepool_platform::stored::Stored;
 use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use crate::host::Host;
+use crate::journal::Journal;
+use crate::resumption::Resumption;
 use crate::state::HostState;
 
 /// Changes that come closer together than this share a report.
@@ -32,7 +33,7 @@ pub async fn follow_orders(host: &Arc<Host>, link: &FleetLink, id: &HostId, stat
     }
 }
 
-pub async fn keep_reporting(host: &Host, link: &FleetLink) {
+pub async fn keep_reporting(host: &Arc<Host>, link: &FleetLink) {
     // A report that left out an adopted instance would show it as down.
     let statuses: Vec<_> = host.books().slots.values().map(|slot| slot.status.clone()).collect();
     let adopted = async {
@@ -41,8 +42,11 @@ pub async fn keep_reporting(host: &Host, link: &FleetLink) {
         }
     };
     timeout(HEARTBEAT, adopted).await.ok();
+    let mut resumption = Resumption::new();
     loop {
-        let delivered = report(host, link).await;
+        let outcome = report(host, link).await;
+        resumption.after_report(host, &outcome).await;
+        let delivered = outcome.is_ok_and(|complete| complete);
         sleep(if delivered { BETWEEN_REPORTS } else { RETRY_AFTER }).await;
         if delivered && host.books().journal.backlog() == 0 {
             timeout(HEARTBEAT, host.news.notified()).await.ok();
@@ -50,25 +54,27 @@ pub async fn keep_reporting(host: &Host, link: &FleetLink) {
     }
 }
 
-pub async fn report(host: &Host, link: &FleetLink) -> bool {
+/// Says whether the journal could be sent too.
+pub async fn report(host: &Host, link: &FleetLink) -> Result<bool, LinkError> {
     // Statuses first, so that the journal holds at least all that they show.
     let instances = host.books().slots.values().filter_map(|slot| slot.status.borrow().report.clone()).collect();
     let durable = block_in_place(|| {
-        let (batch, file) = host.books().journal.batch(now())?;
+        let (batch, file) = host.in_journal(Journal::batch)?;
         file.sync_data().map(|()| batch)
     });
+    let synced = durable.is_ok();
     // An entry that was sent and then lost would have its number used twice.
     let journal = durable.unwrap_or_else(|error| {
         tracing::error!(%error, "cannot sync the journal");
         host.books().journal.empty_batch()
     });
-    let vouched = journal.complete_until.0 != 0;
     let fleet_id = host.orders.borrow().fleet_id.clone();
     let purged = host.books().purged.iter().cloned().collect();
     let free_disk = block_in_place(|| host.volumes.free_space());
     let report = HostReport { fleet_id, facts: host.facts.clone(), free_disk, instances, purged, journal };
-    let receipt = link.report::<Receipt>(&report).await;
-    receipt.map(|receipt| host.books().journal.acknowledge(receipt.acknowledged)).is_ok() && vouched
+    let receipt: Receipt = link.report(&report).await?;
+    host.books().journal.acknowledge(receipt.acknowledged);
+    Ok(synced)
 }
 
 pub async fn purge_expired_volumes(host: &Host) {

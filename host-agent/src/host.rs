@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
 use tidepool_model::{Acu, InstanceId};
+use tidepool_platform::now;
 use tokio::sync::{Notify, watch};
 
 use crate::driver::Driver;
@@ -35,8 +36,14 @@ pub struct Order {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
     pub report: Option<InstanceReport>,
-    /// Set while the engine takes new connections.
-    pub address: Option<SocketAddr>,
+    /// When this agent saw the engine stop. Absent if it was stopped before, and perhaps reported by another.
+    pub stopped_at: Option<Instant>,
+}
+
+impl Status {
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.report.as_ref()?.address
+    }
 }
 
 pub struct Slot {
@@ -103,6 +110,13 @@ impl Host {
 
     pub fn books(&self) -> MutexGuard<'_, Books> {
         tidepool_platform::lock(&self.books)
+    }
+
+    /// Uses the journal, brought up to the present.
+    pub fn in_journal<T>(&self, using: impl FnOnce(&mut Journal) -> T) -> T {
+        let mut books = self.books();
+        books.journal.tick(now(), self.uptime());
+        using(&mut books.journal)
     }
 
     pub fn uptime(&self) -> Duration {

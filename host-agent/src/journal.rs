@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidepool_model::protocol::host::{Fact, JournalBatch, JournalEntry};
@@ -19,6 +20,8 @@ const BATCH_ENTRIES: usize = 2000;
 const MOST_ENTRIES: usize = 1_000_000;
 /// The file is rewritten once this many of its lines are of no more use.
 const MOST_DEAD_LINES: usize = 20_000;
+/// The wall clock has been stepped if it and the steady clock part by more than this.
+const CLOCK_STEP: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,8 +38,10 @@ pub struct Journal {
     lines: usize,
     id: String,
     last_seq: i64,
-    /// Never runs backwards, whatever the clock does.
+    /// The time of the next entry.
     alive_at: Timestamp,
+    /// When `alive_at` was set, by a clock that never steps.
+    ticked_at: Option<Duration>,
     billed: BTreeMap<InstanceId, Acu>,
     unacknowledged: VecDeque<JournalEntry>,
 }
@@ -50,6 +55,7 @@ impl Journal {
             id: secret::random_text(16),
             last_seq: 0,
             alive_at: Timestamp::default(),
+            ticked_at: None,
             billed: BTreeMap::new(),
             unacknowledged: VecDeque::new(),
         };
@@ -72,7 +78,7 @@ impl Journal {
         for line in lines.map_while(|line| serde_json::from_slice(line).ok()) {
             match line {
                 Line::Entry(entry) => self.apply(entry),
-                Line::Alive(at) => self.alive_at = self.alive_at.max(at),
+                Line::Alive(at) => self.alive_at = at,
                 Line::Header { .. } => {}
             }
         }
@@ -83,26 +89,41 @@ impl Journal {
     pub fn end_billing_unless(&mut self, running: impl Fn(&InstanceId) -> bool) {
         let ended: Vec<_> = self.billed.keys().filter(|instance| !running(instance)).cloned().collect();
         for instance in ended {
-            self.bill(self.alive_at, &instance, Acu::ZERO);
+            self.bill(&instance, Acu::ZERO);
         }
     }
 
-    pub fn bill(&mut self, now: Timestamp, instance: &InstanceId, capacity: Acu) {
+    /// Moves on to the present. Across a step of the wall clock, only the time that really passed is billed.
+    pub fn tick(&mut self, now: Timestamp, uptime: Duration) {
+        let passed =
+            self.ticked_at.replace(uptime).map_or(now.since(self.alive_at), |then| uptime.saturating_sub(then));
+        let expected = self.alive_at + passed;
+        if now.since(expected).max(expected.since(now)) <= CLOCK_STEP {
+            self.alive_at = self.alive_at.max(now);
+            return;
+        }
+        let billed = self.billed.clone();
+        self.alive_at = expected;
+        billed.keys().for_each(|instance| self.bill(instance, Acu::ZERO));
+        self.alive_at = now;
+        billed.iter().for_each(|(instance, capacity)| self.bill(instance, *capacity));
+    }
+
+    pub fn bill(&mut self, instance: &InstanceId, capacity: Acu) {
         let billed = self.billed.get(instance).copied().unwrap_or_default();
         if capacity < billed || (capacity > billed && self.unacknowledged.len() < MOST_ENTRIES) {
-            self.record(now, instance, Fact::Capacity(capacity));
+            self.record(instance, Fact::Capacity(capacity));
         }
     }
 
-    pub fn event(&mut self, now: Timestamp, instance: &InstanceId, kind: &str, message: String) {
+    pub fn event(&mut self, instance: &InstanceId, kind: &str, message: String) {
         if self.unacknowledged.len() < MOST_ENTRIES {
-            self.record(now, instance, Fact::Event { kind: kind.to_owned(), message });
+            self.record(instance, Fact::Event { kind: kind.to_owned(), message });
         }
     }
 
     /// The next entries to send, and a file that must be synced first. The caller syncs it without holding a lock.
-    pub fn batch(&mut self, now: Timestamp) -> io::Result<(JournalBatch, File)> {
-        self.alive_at = self.alive_at.max(now);
+    pub fn batch(&mut self) -> io::Result<(JournalBatch, File)> {
         if !self.billed.is_empty() {
             self.append(&Line::Alive(self.alive_at));
         }
@@ -129,9 +150,8 @@ impl Journal {
         self.unacknowledged.len()
     }
 
-    fn record(&mut self, now: Timestamp, instance: &InstanceId, fact: Fact) {
-        let entry =
-            JournalEntry { seq: self.last_seq + 1, at: self.alive_at.max(now), instance: instance.clone(), fact };
+    fn record(&mut self, instance: &InstanceId, fact: Fact) {
+        let entry = JournalEntry { seq: self.last_seq + 1, at: self.alive_at, instance: instance.clone(), fact };
         self.append(&Line::Entry(entry.clone()));
         self.apply(entry);
     }
@@ -143,7 +163,7 @@ impl Journal {
             Fact::Event { .. } => {}
         }
         self.last_seq = self.last_seq.max(entry.seq);
-        self.alive_at = self.alive_at.max(entry.at);
+        self.alive_at = entry.at;
         self.unacknowledged.push_back(entry);
     }
 
@@ -161,7 +181,7 @@ impl Journal {
         let header =
             Line::Header { format: FORMAT, id: self.id.clone(), last_seq: self.last_seq, billed: self.billed.clone() };
         let entries = self.unacknowledged.iter().cloned().map(Line::Entry);
-        let lines = [header, Line::Alive(self.alive_at)].into_iter().chain(entries);
+        let lines = [header].into_iter().chain(entries).chain([Line::Alive(self.alive_at)]);
         self.file = None;
         stored::write_private(&self.path, &lines.map(|line| encode(&line)).collect::<io::Result<Vec<_>>>()?.concat())?;
         self.lines = self.unacknowledged.len();
@@ -179,58 +199,76 @@ fn encode(line: &Line) -> io::Result<Vec<u8>> {
 mod tests {
     use super::*;
 
-    fn summary(journal: &mut Journal, now: i64) -> Vec<(i64, i64, Fact)> {
-        let (batch, _) = journal.batch(Timestamp(now)).unwrap();
-        batch.entries.into_iter().map(|entry| (entry.seq, entry.at.0, entry.fact)).collect()
+    fn instance() -> InstanceId {
+        "a".parse().unwrap()
     }
 
-    fn capacity(acu: u32) -> Fact {
-        Fact::Capacity(Acu::whole(acu))
+    /// The journal at this many milliseconds, on both clocks.
+    fn at(journal: &mut Journal, millis: u32) -> &mut Journal {
+        journal.tick(Timestamp(millis.into()), Duration::from_millis(millis.into()));
+        journal
+    }
+
+    /// Each entry's number, time and ACU.
+    fn summary(journal: &mut Journal) -> Vec<(i64, i64, f64)> {
+        let summarize = |entry: JournalEntry| match entry.fact {
+            Fact::Capacity(acu) => (entry.seq, entry.at.0, acu.as_f64()),
+            event => panic!("{event:?}"),
+        };
+        journal.batch().unwrap().0.entries.into_iter().map(summarize).collect()
     }
 
     #[test]
     fn after_a_power_cut_billing_ends_at_the_last_mark() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, instance) = (dir.path().join("journal"), "a".parse().unwrap());
+        let path = dir.path().join("journal");
         let mut journal = Journal::open(&path).unwrap();
-        journal.bill(Timestamp(1000), &instance, Acu::whole(2));
-        journal.bill(Timestamp(1500), &instance, Acu::whole(2));
-        // The clock steps back.
-        journal.bill(Timestamp(900), &instance, Acu::whole(3));
-        let (before, mut file) = journal.batch(Timestamp(5000)).unwrap();
-        file.write_all(br#"{"entry":{"seq":3,"#).unwrap();
+        at(&mut journal, 1000).bill(&instance(), Acu::whole(2));
+        at(&mut journal, 1500).bill(&instance(), Acu::whole(2));
+        let (before, mut file) = at(&mut journal, 5000).batch().unwrap();
+        file.write_all(br#"{"entry":{"seq":2,"#).unwrap();
 
         let mut journal = Journal::open(&path).unwrap();
         journal.end_billing_unless(|_| false);
         assert_eq!(journal.id, before.journal_id);
-        let expected = [(1, 1000, capacity(2)), (2, 1000, capacity(3)), (3, 5000, capacity(0))];
-        assert_eq!(summary(&mut journal, 60_000), expected);
+        assert_eq!(summary(at(&mut journal, 60_000)), [(1, 1000, 2.0), (2, 5000, 0.0)]);
+    }
+
+    #[test]
+    fn a_step_of_the_clock_is_not_billed() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut journal = Journal::open(&dir.path().join("journal")).unwrap();
+        at(&mut journal, 1000).bill(&instance(), Acu::whole(2));
+        journal.tick(Timestamp(86_402_000), Duration::from_secs(2));
+        at(&mut journal, 5000);
+        let expected = [(1, 1000, 2.0), (2, 2000, 0.0), (3, 86_402_000, 2.0), (4, 86_405_000, 0.0), (5, 5000, 2.0)];
+        assert_eq!(summary(&mut journal), expected);
     }
 
     #[test]
     fn numbers_and_open_billing_outlive_a_rewrite() {
         let dir = tempfile::tempdir().unwrap();
-        let (path, instance) = (dir.path().join("journal"), "a".parse().unwrap());
+        let path = dir.path().join("journal");
         let mut journal = Journal::open(&path).unwrap();
-        journal.bill(Timestamp(1000), &instance, Acu::whole(2));
+        at(&mut journal, 1000).bill(&instance(), Acu::whole(2));
         journal.acknowledge(1);
         journal.rewrite().unwrap();
 
         let mut journal = Journal::open(&path).unwrap();
         journal.end_billing_unless(|_| true);
-        journal.bill(Timestamp(2000), &instance, Acu::whole(2));
-        journal.bill(Timestamp(3000), &instance, Acu::whole(1));
-        assert_eq!(summary(&mut journal, 4000), [(2, 3000, capacity(1))]);
+        at(&mut journal, 20_000).bill(&instance(), Acu::whole(2));
+        at(&mut journal, 30_000).bill(&instance(), Acu::whole(1));
+        assert_eq!(summary(&mut journal), [(2, 30_000, 1.0)]);
     }
 
     #[test]
     fn a_partial_batch_vouches_only_for_what_it_holds() {
         let dir = tempfile::tempdir().unwrap();
         let mut journal = Journal::open(&dir.path().join("journal")).unwrap();
-        for change in 0..=2000u32 {
-            journal.bill(Timestamp(change.into()), &"a".parse().unwrap(), Acu::whole(1 + change % 2));
+        for change in 0..=2000 {
+            at(&mut journal, change).bill(&instance(), Acu::whole(1 + change % 2));
         }
-        let (batch, _) = journal.batch(Timestamp(99_999)).unwrap();
+        let (batch, _) = at(&mut journal, 99_999).batch().unwrap();
         assert_eq!((batch.entries.len(), batch.complete_until), (2000, Timestamp(2000)));
     }
 }

@@ -7,6 +7,7 @@ mod instance;
 mod journal;
 pub mod ledger;
 pub mod machine;
+mod resumption;
 mod server;
 mod state;
 mod volumes;

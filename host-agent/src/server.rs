@@ -40,8 +40,8 @@ async fn address(
     authorize(&headers, &[server.fleet_token_hash])?;
     let status = server.host.books().slots.get(&id).map(|slot| slot.status.clone());
     let Some(mut status) = status else { return Ok(Json(EngineAddress { address: None })) };
-    let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address.is_some())).await;
-    Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address) }))
+    let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address().is_some())).await;
+    Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address()) }))
 }
 
 async fn metrics(State(Server { host, .. }): State<Server>, headers: HeaderMap) -> Result<Response> {

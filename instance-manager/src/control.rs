@@ -62,6 +62,7 @@ pub(crate) struct Control {
     followed_maximum: Option<Acu>,
     follow_in_flight: bool,
     reported: Option<(Duration, Sizing)>,
+    next_beat: Duration,
 }
 
 impl Control {
@@ -81,6 +82,7 @@ impl Control {
             followed_maximum: None,
             follow_in_flight: false,
             reported: None,
+            next_beat: Duration::ZERO,
         }
     }
 
@@ -96,6 +98,9 @@ impl Control {
             if self.now() >= next_tick {
                 self.tick();
                 next_tick = self.now() + if self.is_busy() { BUSY_TICK } else { IDLE_TICK };
+            }
+            if self.now() >= self.next_beat {
+                self.beat();
             }
             if self.stopping.is_some() {
                 self.advance_stop();
@@ -212,9 +217,15 @@ impl Control {
             let sizing = self.sizer.account(now);
             self.agent.send(&ToAgent::Sizing(sizing.clone()));
             self.reported = Some((now, sizing));
-            logs::trim(&self.dir.engine_log());
-            logs::trim(&self.dir.manager_log());
         }
+    }
+
+    /// Tells the agent that this process is alive, whatever the engine is doing.
+    fn beat(&mut self) {
+        self.next_beat = self.now() + REPORT_EVERY;
+        self.agent.send(&ToAgent::Claim(self.sizer.claim()));
+        logs::trim(&self.dir.engine_log());
+        logs::trim(&self.dir.manager_log());
     }
 
     fn advance_stop(&mut self) {

@@ -24,6 +24,9 @@ const REQUEST_DEADLINE: Duration = Duration::from_secs(10);
 pub enum LinkError {
     #[error("cannot reach the fleet manager: {0}")]
     Unreachable(String),
+    /// The request certainly did not arrive.
+    #[error("cannot connect to the fleet manager: {0}")]
+    NotConnected(String),
     /// Trying again will not help until someone changes something.
     #[error("the fleet manager refuses this part: {0}")]
     Refused(String),
@@ -58,7 +61,7 @@ impl FleetLink {
     pub async fn first_orders<T: DeserializeOwned>(&self) -> Result<Versioned<T>, LinkError> {
         loop {
             match self.poll("").await {
-                Err(LinkError::Unreachable(_)) => tokio::time::sleep(RETRY_AFTER).await,
+                Err(LinkError::Unreachable(_) | LinkError::NotConnected(_)) => tokio::time::sleep(RETRY_AFTER).await,
                 settled => return settled,
             }
         }
@@ -104,7 +107,10 @@ impl FleetLink {
 }
 
 async fn exchange<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, LinkError> {
-    let unreachable = |error: reqwest::Error| LinkError::Unreachable(root_cause(&error));
+    let unreachable = |error: reqwest::Error| match root_cause(&error) {
+        cause if error.is_connect() => LinkError::NotConnected(cause),
+        cause => LinkError::Unreachable(cause),
+    };
     let response = request.send().await.map_err(unreachable)?;
     let status = response.status();
     if status.is_success() {

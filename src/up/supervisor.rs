@@ -134,8 +134,13 @@ impl Recipe {
                 Mode::Stopping(_) if ending.as_ref().is_ok_and(ExitStatus::success) => return,
                 Mode::Stopping(deadline) => break deadline,
                 Mode::Starting => {
+                    // One that refused to start has started nothing.
+                    let refused = ending.as_ref().is_ok_and(|status| status.code() == Some(1));
                     failed.send_replace(Some(self.last_words(ending, log_offset)));
-                    return;
+                    if refused {
+                        return;
+                    }
+                    break stop_order(&mut modes).await;
                 }
                 Mode::Running => tell(format_args!("{}; restarting it.", self.last_words(ending, log_offset))),
             }

@@ -67,6 +67,7 @@ fn a_restarted_agent_adopts_its_instances_with_their_reservations() {
     let shop = fleet.api.running("shop", 0.5, 3.0);
     let (mut session, load) = (shop.connect().begin_work(), Load::cpu(&shop));
     fleet.api.wait_for_capacity(&shop, 3.0);
+    let never_used = fleet.api.running("blog", 0.5, 1.0);
     let processes = || (fleet.engine(&shop), fleet.instance_manager(&shop));
     let before = processes();
 
@@ -74,7 +75,7 @@ fn a_restarted_agent_adopts_its_instances_with_their_reservations() {
     fleet.api.wait_for_instance(&shop, "its host's silence to show", |instance| instance["state"] == "unknown");
     assert_eq!(fleet.api.get("/v1/hosts/host-1")["state"], "silent");
     session.assert_work_goes_on();
-    assert_eq!(shop.connect().one::<u8>("SELECT 1"), 1);
+    assert_eq!([&shop, &never_used].map(|database| database.connect().one::<u8>("SELECT 1")), [1, 1]);
 
     fleet.end_outage();
     fleet.api.wait_for_capacity(&shop, 3.0);
@@ -104,14 +105,35 @@ fn a_killed_instance_manager_is_replaced_and_its_engine_runs_on() {
     let fleet = Fleet::start("--hosts 1 --host-acu 4");
     let shop = fleet.api.running("shop", 0.5, 2.0);
     let mut session = shop.connect().begin_work();
+    // More sessions than the lowered maximum allows, which must not lock the next manager out.
+    fleet.api.change(&shop, json!({"max_acu": 3}));
+    until("the limit to rise", || shop.connect().one::<u32>("SELECT @@max_user_connections"), |limit| *limit == 192);
+    let crowd: Vec<_> = (0..170).map(|_| shop.connect()).collect();
+    fleet.api.change(&shop, json!({"max_acu": 2}));
+    eventually("the limit to fall", || shop.try_connect().is_err());
 
     fleet.instance_manager(&shop).kill();
-    let load = Load::cpu(&shop);
-    fleet.api.wait_for_capacity(&shop, 2.0);
-    drop(load);
+    fleet.api.change(&shop, json!({"min_acu": 2}));
+    until("the pool to grow", || session.buffer_pool(), |pool| *pool > Bytes::mib(768));
+    fleet.api.change(&shop, json!({"min_acu": 0.5, "max_acu": 1}));
+    until("the pool to shrink", || session.buffer_pool(), |pool| *pool < Bytes::mib(400));
+    drop(crowd);
     fleet.api.wait_for_capacity(&shop, 0.5);
     session.assert_work_goes_on();
     assert_eq!(fleet.api.events(&shop, "manager_restarted").len(), 1);
+}
+
+#[test]
+fn a_hung_instance_manager_is_replaced_by_a_new_agent() {
+    let fleet = Fleet::start("--hosts 1 --host-acu 4");
+    let shop = fleet.api.running("shop", 0.5, 2.0);
+    let (mut session, hung) = (shop.connect().begin_work(), fleet.instance_manager(&shop));
+    hung.signal(nix::sys::signal::Signal::SIGSTOP);
+    fleet.part("host-agent").kill();
+
+    eventually("it to be ended", || !hung.is_alive());
+    shop.connect();
+    session.assert_work_goes_on();
 }
 
 #[test]

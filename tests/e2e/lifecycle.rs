@@ -31,6 +31,22 @@ fn the_next_up_brings_back_the_same_data_at_the_same_endpoints() {
 }
 
 #[test]
+fn instances_whose_minimums_outgrew_their_host_all_start_again() {
+    let mut fleet = Fleet::start("--hosts 1 --host-acu 2");
+    let clusters = ["shop", "blog"].map(|name| fleet.api.running(name, 0.5, 8.0));
+    for cluster in &clusters {
+        fleet.api.change(cluster, json!({"min_acu": 6}));
+    }
+    until("the host to fill", || fleet.api.get("/v1/hosts/host-1"), |host| host["reserved_acu"] == 2);
+    fleet.stop(Signal::SIGTERM);
+    fleet.start_again("");
+    for cluster in &clusters {
+        cluster.connect();
+    }
+    assert_eq!(fleet.api.get("/v1/hosts/host-1")["heat"], 1.0);
+}
+
+#[test]
 fn nothing_outlives_up_even_if_it_is_killed_or_its_agent_is_down() {
     let mut fleet = Fleet::start("--hosts 1 --host-acu 4");
     let shop = fleet.api.running("shop", 0.5, 2.0);

@@ -101,6 +101,25 @@ fn a_destination_that_cannot_see_the_volume_leaves_the_source_running() {
     session.assert_work_goes_on();
 }
 
+#[test]
+fn a_source_runs_again_while_the_fleet_manager_is_lost_before_the_point_of_no_return() {
+    let fleet = Fleet::start("--hosts 2 --host-acu 4 --set moves.session_grace=60s");
+    let shop = fleet.api.running("shop", 1.0, 1.0);
+    let (writer, session, first_engine) = (Writer::start(&shop), shop.connect(), fleet.engine(&shop));
+    fleet.api.migrate(&shop, json!({})).ok();
+    let log = || std::fs::read_to_string(fleet.dir.join("logs/host-1.log")).unwrap();
+    until("the source to begin stopping", log, |log| log.contains("stopping"));
+
+    fleet.begin_outage("fleet-manager");
+    drop(session);
+    eventually("the engine to stop", || !first_engine.is_alive());
+    writer.wait_for_more();
+
+    fleet.end_outage();
+    assert_eq!(fleet.api.wait_for_move()["phase"], "completed");
+    writer.assert_nothing_lost();
+}
+
 /// Kills a part once the move has reached a phase. Whatever the move comes to, it must end with one engine, no row
 /// lost and no room leaked.
 fn crash_during_a_move(part: &str, phase: &str) {

@@ -131,7 +131,7 @@ impl<'a> Fleet<'a> {
         };
         Placement {
             host: host.id.clone(),
-            reserve: instance.reserved,
+            reserve: instance.capacity,
             reason: format!("{preamble}{} {among}, and then has {after}.", host.id),
             decision: self.decision(instances, Some(destinations)),
         }

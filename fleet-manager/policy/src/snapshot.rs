@@ -46,6 +46,8 @@ pub struct Instance {
     pub departing: bool,
     /// Without a host, its minimum.
     pub reserved: Acu,
+    /// What it starts at on another host: its reservation without the headroom.
+    pub capacity: Acu,
     pub used: PerResource,
     pub connections: u32,
     pub reader: bool,

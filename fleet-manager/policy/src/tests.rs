@@ -35,6 +35,7 @@ fn instance(name: &str, on: Option<usize>, acu: u32) -> Instance {
         moving_to: None,
         departing: false,
         reserved: Acu::whole(acu),
+        capacity: Acu::whole(acu),
         used: PerResource::default(),
         connections: 0,
         reader: false,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidepool_model::api::{Phase, Role};
 use tidepool_model::protocol::host::Standing;
-use tidepool_model::{PerResource, Resource, Timestamp};
+use tidepool_model::{Acu, PerResource, Resource, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy as policy;
 
@@ -77,6 +77,7 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         history.iter().rev().find(|past| phases.contains(&past.phase)).map(|past| past.phase_since)
     };
     let answer = member.home().and_then(|home| observed.answer(home));
+    let expected = here.map_or(cluster.range.floor(), |here| here.start.min(cluster.range.floor()));
     policy::Instance {
         id: instance.id.clone(),
         cluster: cluster.id.clone(),
@@ -85,7 +86,8 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         host: here.map(|here| here.host.clone()),
         moving_to: there.map(|there| (there.host.clone(), there.start.max(held(there)))),
         departing: !cluster.is_live(),
-        reserved: here.map(held).unwrap_or_default().max(cluster.range.floor()),
+        reserved: report.map_or(expected, |report| report.reserved.max(Acu::STEP)),
+        capacity: report.map_or(expected, |report| report.capacity.max(Acu::STEP)),
         used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
         connections: sizing.map_or(0, |sizing| sizing.connections),
         reader: instance.role != Role::Writer,

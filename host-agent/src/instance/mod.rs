@@ -20,7 +20,6 @@ use std::time::Duration;
 use tidepool_model::protocol::host::{Assignment, InstanceReport, Intent, Standing};
 use tidepool_model::protocol::manager::{Claim, Sizing, ToAgent, ToManager};
 use tidepool_model::{Acu, InstanceId, Span};
-use tidepool_platform::now;
 use tokio::sync::{Notify, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
@@ -58,6 +57,7 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         sizing: None,
         has_data: false,
         restarts: 0,
+        stopped_at: None,
         backoff: Backoff::default(),
     };
     tokio::spawn(owner.run().instrument(span));
@@ -84,6 +84,7 @@ struct Owner {
     sizing: Option<Sizing>,
     has_data: bool,
     restarts: u32,
+    stopped_at: Option<std::time::Instant>,
     backoff: Backoff,
 }
 
@@ -132,6 +133,7 @@ impl Owner {
 
     /// Returns when the order no longer says to run, or after a failure, with the time to wait.
     async fn keep_running(&mut self, assignment: &Assignment) -> Duration {
+        self.stopped_at = None;
         if let Err(error) = self.admit(assignment) {
             self.stand(Standing::Refused, Some(error.to_string()));
             return RETRY_EVERY;
@@ -153,7 +155,7 @@ impl Owner {
             ("engine_failed", format!("The engine failed, and starts again in {}: {failure}.", Span(pause)))
         };
         tracing::warn!("{message}");
-        self.host.books().journal.event(now(), &self.id, kind, message);
+        self.host.in_journal(|journal| journal.event(&self.id, kind, message));
         metrics::counter!("tidepool_agent_failures_total", "kind" => kind).increment(1);
         pause
     }
@@ -168,8 +170,13 @@ impl Owner {
         }
         self.connect().await?;
         self.configure().await?;
-        let mut heard_at = Instant::now();
+        let (began, mut heard_at) = (Instant::now(), Instant::now());
         loop {
+            let deadline = self.order.rules.moves.start_deadline;
+            if self.standing != Standing::Running && began.elapsed() > *deadline {
+                block_in_place(|| self.host.driver.kill(&self.id));
+                return Err(io::Error::other(format!("it did not start within {deadline}")));
+            }
             let Some(link) = &mut self.link else { return Ok(()) };
             tokio::select! {
                 message = link.receive() => {
@@ -188,7 +195,7 @@ impl Owner {
                 }
                 () = self.raised.notified() => {}
                 () = sleep(RETRY_EVERY) => {
-                    if self.standing == Standing::Running && heard_at.elapsed() > MANAGER_DEADLINE {
+                    if heard_at.elapsed() > MANAGER_DEADLINE {
                         return Err(io::Error::other("it stopped answering"));
                     }
                 }
@@ -263,12 +270,13 @@ impl Owner {
             if timeout(*grace + *moves.stop_deadline, self.stop_cleanly(grace)).await.is_err() {
                 let message = format!("The engine did not stop within {}, and was killed.", moves.stop_deadline);
                 tracing::warn!("{message}");
-                self.host.books().journal.event(now(), &self.id, "engine_killed", message);
+                self.host.in_journal(|journal| journal.event(&self.id, "engine_killed", message));
             }
             while self.presence().any() {
                 block_in_place(|| self.host.driver.kill(&self.id));
                 sleep(POLL_EVERY * 10).await;
             }
+            self.stopped_at = Some(std::time::Instant::now());
         }
         self.ended();
     }
@@ -292,7 +300,7 @@ impl Owner {
     /// Nothing of the instance runs any more.
     fn ended(&mut self) {
         (self.link, self.port, self.claim, self.bounds, self.sizing) = (None, None, None, None, None);
-        self.host.books().journal.bill(now(), &self.id, Acu::ZERO);
+        self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
         self.has_data = self.host.volumes.has_data(&self.id);
         if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {
             tracing::warn!(%error, "cannot clean up");
@@ -326,12 +334,14 @@ impl Owner {
     }
 
     fn publish(&self) {
+        let port = self.port.filter(|_| self.standing == Standing::Running);
         let books = self.host.books();
         let report = InstanceReport {
             instance: self.id.clone(),
             generation: self.order.assignment.as_ref().map_or(0, |assignment| assignment.generation),
             standing: self.standing,
             problem: self.problem.clone(),
+            address: port.map(|port| SocketAddr::new(self.host.facts.address.ip(), port)),
             capacity: books.ledger.capacity(&self.id),
             reserved: books.ledger.reserved(&self.id).unwrap_or_default(),
             held_back: books.ledger.held_back(&self.id).map(|why| why.to_string()),
@@ -340,8 +350,6 @@ impl Owner {
             sizing: self.sizing.clone(),
         };
         drop(books);
-        let port = self.port.filter(|_| self.standing == Standing::Running);
-        let address = port.map(|port| SocketAddr::new(self.host.facts.address.ip(), port));
 
         // Measurements can wait for the next heartbeat.
         let headline = |report: &InstanceReport| {
@@ -349,7 +357,7 @@ impl Owner {
             (report.generation, report.standing, report.capacity, report.reserved, sized)
         };
         let latest = headline(&report);
-        let before = self.status.send_replace(Status { report: Some(report), address });
+        let before = self.status.send_replace(Status { report: Some(report), stopped_at: self.stopped_at });
         if before.report.as_ref().map(headline) != Some(latest) {
             self.host.news.notify_one();
         }

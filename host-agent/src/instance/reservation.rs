@@ -5,21 +5,24 @@ use std::io;
 use tidepool_model::Acu;
 use tidepool_model::protocol::host::{Assignment, Intent, Standing};
 use tidepool_model::protocol::manager::ToManager;
-use tidepool_platform::now;
 
 use super::Owner;
 use crate::driver::Bounds;
 
 impl Owner {
     pub(super) fn admit(&mut self, assignment: &Assignment) -> io::Result<()> {
+        let mut books = self.host.books();
         let wanted = match assignment.intent {
             Intent::Reserve => assignment.start,
-            // Any room held for a move is already in the ledger. Otherwise this is a cold start.
-            Intent::Run | Intent::Stop => assignment.range.floor(),
+            // Any room held for a move is already in the ledger, so this is a cold start. Where the minimums do not all
+            // fit, each instance still gets to run, and claims the rest.
+            Intent::Run | Intent::Stop => {
+                let others = books.slots.keys().filter(|id| **id != self.id && books.ledger.reserved(id).is_none());
+                let room = books.ledger.size() - books.ledger.total_reserved() - others.map(|_| Acu::STEP).sum();
+                assignment.range.floor().min(room).max(Acu::STEP)
+            }
         };
-        self.host
-            .in_ledger(|ledger| ledger.admit(self.id.clone(), wanted, self.host.uptime()))
-            .map_err(io::Error::other)
+        books.ledger.admit(self.id.clone(), wanted, self.host.uptime()).map_err(io::Error::other)
     }
 
     /// The capacity and bounds with which a new instance manager begins.
@@ -49,7 +52,7 @@ impl Owner {
             (Standing::Starting, _) => None,
             _ => Some(Acu::ZERO),
         };
-        billed.inspect(|billed| self.host.books().journal.bill(now(), &self.id, *billed));
+        billed.inspect(|billed| self.host.in_journal(|journal| journal.bill(&self.id, *billed)));
 
         let grant = (self.claim?.number, reserved);
         (applied && self.granted.replace(grant) != Some(grant)).then_some(ToManager::Grant { claim: grant.0, reserved })

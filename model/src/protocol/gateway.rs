@@ -18,6 +18,8 @@ pub struct Route {
     pub instance: InstanceId,
     /// The agent that knows the engine's address. Without one, new connections are held.
     pub agent: Option<SocketAddr>,
+    /// What that agent last reported, for when it does not answer. Absent if that is unknown.
+    pub reported: Option<EngineAddress>,
 }
 
 /// An agent's answer to a gateway that has a connection for an instance.

@@ -47,6 +47,8 @@ pub struct Assignment {
     pub intent: Intent,
     /// Rises with each change of intent. A report counts only if it repeats this.
     pub generation: i64,
+    /// The stop is for a move that has not passed its point of no return.
+    pub resumable: bool,
     /// Rises with each change of owner. Checked against the volume at every start.
     pub epoch: i64,
     /// The room to hold for `Reserve`, and then the capacity to start at.
@@ -114,6 +116,8 @@ pub struct InstanceReport {
     pub standing: Standing,
     /// The cause of `Refused` or `Restarting`.
     pub problem: Option<String>,
+    /// Set while the engine takes new connections.
+    pub address: Option<SocketAddr>,
     pub capacity: Acu,
     pub reserved: Acu,
     /// Why the host grants less than the instance claims, if it does.

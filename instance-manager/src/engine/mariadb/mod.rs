@@ -42,7 +42,8 @@ impl Engine for MariaDb<'_> {
             format!("--port={port}").into(),
             format!("--innodb-buffer-pool-size={}", cache.0).into(),
             format!("--innodb-buffer-pool-size-max={}", plan.host_memory.max(cache).0).into(),
-            format!("--max-connections={}", session::max_connections(plan.acu, plan.range.max)).into(),
+            format!("--max-connections={}", session::ALL_CONNECTIONS).into(),
+            format!("--max-user-connections={}", session::max_connections(plan.acu, plan.range.max)).into(),
             format!("--innodb-lru-scan-depth={}", shrink::FREE_PAGES).into(),
         ];
         arguments.extend(FIXED_OPTIONS.iter().map(OsString::from));

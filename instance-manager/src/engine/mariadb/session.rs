@@ -24,9 +24,13 @@ const COUNTERS: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Bytes_receiv
     'Innodb_buffer_pool_pages_data', 'Innodb_buffer_pool_pages_free', 'Innodb_buffer_pool_pages_old', \
     'Innodb_buffer_pool_pages_made_young', 'Innodb_buffer_pool_load_status')";
 
-/// One for each 8 MiB of the maximum, so that no shrink drops a connection.
+/// Above any tenant's own limit, so that no number of sessions locks the instance manager out.
+pub(super) const ALL_CONNECTIONS: u64 = MOST_CONNECTIONS + 100;
+const MOST_CONNECTIONS: u64 = 5000;
+
+/// The tenant has one for each 8 MiB of the maximum, so that no shrink drops a connection.
 pub(super) fn max_connections(acu: AcuSize, max: Acu) -> u64 {
-    (acu.memory_of(max).0 / Bytes::mib(8).0).clamp(150, 5000)
+    (acu.memory_of(max).0 / Bytes::mib(8).0).clamp(150, MOST_CONNECTIONS)
 }
 
 pub(super) struct AdminSession {
@@ -148,7 +152,7 @@ impl Session for AdminSession {
     fn follow_maximum(&mut self, max: Acu) -> io::Result<()> {
         // Also mends what a manager that died in the middle of a shrink left set.
         self.restore_cleaner()?;
-        self.execute(&format!("SET GLOBAL max_connections = {}", max_connections(self.acu, max)))
+        self.execute(&format!("SET GLOBAL max_user_connections = {}", max_connections(self.acu, max)))
     }
 
     fn stop(&mut self, keep: Bytes) -> io::Result<()> {
