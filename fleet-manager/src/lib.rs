@@ -44,13 +44,14 @@ pub async fn run(Options { dir, listen, settings }: Options, shutdown: impl Futu
     let manager = Arc::new(Manager::open(dir.path(), settings).await?);
     tracing::info!(address = %listener.local_addr()?, fleet = manager.identity.id, "fleet manager started");
 
-    let reconciler = tokio::spawn(reconcile::run(manager.clone()));
+    let mut reconciler = tokio::spawn(reconcile::run(manager.clone()));
     // Every change is one transaction, so nothing needs to finish first.
     let outcome = tokio::select! {
         served = axum::serve(listener, api::router(manager.clone())) => served,
-        ended = reconciler => Err(io::Error::other(format!("the reconciler ended: {ended:?}"))),
+        ended = &mut reconciler => Err(io::Error::other(format!("the reconciler ended: {ended:?}"))),
         () = shutdown => Ok(()),
     };
+    reconciler.abort();
     tokio::time::timeout(std::time::Duration::from_secs(2), manager.store.close()).await.ok();
     outcome
 }

@@ -47,19 +47,21 @@ impl Confinement {
         Ok(())
     }
 
-    pub fn sample(&self, pid: i32) -> io::Result<KernelSample> {
+    pub fn sample(&self, pid: i32, own_thread: Option<i32>) -> io::Result<KernelSample> {
         let process = Process::new(pid).map_err(io::Error::other)?;
         // Some containers forbid reading another user's I/O counters. Sizing by the other three still works.
         let disk = process.io().map_or(Bytes::ZERO, |io| Bytes(io.read_bytes + io.write_bytes));
+        let own = own_thread.and_then(|thread| process.task_from_tid(thread).ok()?.schedstat().ok());
+        let own_cpu = Duration::from_nanos(own.map_or(0, |own| own.sum_exec_runtime));
         if let Some(group) = &self.plan.group {
             let cpu = group.cpu()?;
             let held = group.held_memory()?;
-            return Ok(KernelSample { cpu: cpu.used, throttled_periods: cpu.throttled_periods, held, disk });
+            return Ok(KernelSample { cpu: cpu.used, own_cpu, throttled_periods: cpu.throttled_periods, held, disk });
         }
         let (stat, status) = (process.stat().map_err(io::Error::other)?, process.status().map_err(io::Error::other)?);
         let cpu = Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second());
         let held = status.rssanon.ok_or_else(|| io::Error::other("the engine is ending"))?;
-        Ok(KernelSample { cpu, throttled_periods: 0, held: Bytes(held << 10), disk })
+        Ok(KernelSample { cpu, own_cpu, throttled_periods: 0, held: Bytes(held << 10), disk })
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

@@ -55,6 +55,7 @@ pub(crate) struct Control {
     requests: SyncSender<Request>,
     engine: Option<RunningEngine>,
     ready: bool,
+    own_thread: Option<i32>,
     stopping: Option<Stopping>,
     sample_in_flight: bool,
     sample_asked_at: Duration,
@@ -76,6 +77,7 @@ impl Control {
             requests,
             engine: None,
             ready: false,
+            own_thread: None,
             stopping: None,
             sample_in_flight: false,
             sample_asked_at: Duration::ZERO,
@@ -140,6 +142,7 @@ impl Control {
             }
             Event::Sampled(sample) => {
                 self.sample_in_flight = false;
+                self.own_thread = sample.and_then(|sample| sample.own_thread);
                 sample.into_iter().for_each(|sample| self.sizer.observe_engine(now, sample));
             }
             Event::CacheResized(size) => self.sizer.cache_resized(now, size),
@@ -157,7 +160,7 @@ impl Control {
     fn tick(&mut self) {
         let Some(engine) = self.engine.as_ref().filter(|_| self.ready) else { return };
         let now = self.now();
-        let sample = self.confinement.sample(engine.process.pid);
+        let sample = self.confinement.sample(engine.process.pid, self.own_thread);
         self.sizer.observe_kernel(now, sample.inspect_err(|error| tracing::debug!(%error, "no sample")).ok());
 
         let interval = if self.is_busy() { BUSY_ENGINE_SAMPLE } else { IDLE_ENGINE_SAMPLE };

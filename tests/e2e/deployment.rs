@@ -67,7 +67,7 @@ impl Drop for Delegated {
 
 #[test]
 fn without_root_it_uses_a_delegated_cgroup() {
-    if !has_root("delegating a cgroup") {
+    if !has_root("delegating a cgroup") || !given(Group::own().is_ok(), "a cgroup that can have children") {
         return;
     }
     let group = Delegated(Group::own().unwrap().child(&format!("tidepool-test-{}", std::process::id())));

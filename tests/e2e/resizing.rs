@@ -12,10 +12,10 @@ fn bounds(group: &Group) -> (Bytes, Option<f64>) {
 
 #[test]
 fn load_raises_capacity_bounds_and_cache_under_an_open_transaction_and_idleness_lowers_them() {
-    if !has_root("cgroups") {
+    let fleet = Fleet::start("--hosts 1 --host-acu 8");
+    if !fleet.has_cgroups() {
         return;
     }
-    let fleet = Fleet::start("--hosts 1 --host-acu 8");
     let shop = fleet.api.running("shop", 0.5, 4.0);
     let engine = fleet.engine(&shop);
     let group = engine.cgroup();
@@ -45,10 +45,10 @@ fn load_raises_capacity_bounds_and_cache_under_an_open_transaction_and_idleness_
 
 #[test]
 fn lowering_the_maximum_under_load_takes_effect_without_a_kill() {
-    if !has_root("cgroups") {
+    let fleet = Fleet::start("--hosts 1 --host-acu 8");
+    if !fleet.has_cgroups() {
         return;
     }
-    let fleet = Fleet::start("--hosts 1 --host-acu 8");
     let shop = fleet.api.running("shop", 4.0, 4.0);
     let (engine, rows) = (fleet.engine(&shop), shop.fill(Bytes::mib(600)));
     let (load, writer) = (Load::reads(&shop, rows), Writer::start(&shop));

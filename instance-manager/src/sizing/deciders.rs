@@ -18,11 +18,12 @@ const PRESSED_AFTER: Duration = Duration::from_millis(190);
 const PRESSED_MEMORY: Duration = Duration::from_millis(400);
 /// Disk I/O this close to its bound is being held back.
 const DISK_PRESSED_SHARE: f64 = 0.9;
-/// vCPUs. An idle engine that is being sampled uses less.
+/// vCPUs. An idle engine uses less.
 const BUSY_CORES: f64 = 0.005;
 
 pub(super) struct Deciders {
     acu: AcuSize,
+    tenants_cpu: Duration,
     cpu: Rate,
     disk: Rate,
     network: Rate,
@@ -44,6 +45,7 @@ impl Deciders {
     pub fn new(acu: AcuSize) -> Self {
         Self {
             acu,
+            tenants_cpu: Duration::ZERO,
             cpu: Rate::default(),
             disk: Rate::default(),
             network: Rate::default(),
@@ -99,8 +101,8 @@ impl Deciders {
         scaling: &Scaling,
     ) -> Option<PerResource> {
         let sample = sample?;
-        let cpu_pressed = self.note_throttling(now, sample);
-        self.cpu.record(now, sample.cpu.as_secs_f64());
+        let cpu_pressed = self.note_cpu(now, sample);
+        self.cpu.record(now, self.tenants_cpu.as_secs_f64());
         self.disk.record(now, sample.disk.as_f64());
         self.kernel = Some((now, sample));
         self.used = PerResource::from_fn(|resource| {
@@ -130,10 +132,15 @@ impl Deciders {
         (fresh || self.demand.largest().1 > capacity).then_some(self.demand)
     }
 
-    fn note_throttling(&mut self, now: Duration, sample: KernelSample) -> bool {
+    /// Says whether the tenant is being held back. Sampling and shrinking use CPU too, and are not its demand.
+    fn note_cpu(&mut self, now: Duration, sample: KernelSample) -> bool {
         let Some((then, before)) = self.kernel else { return false };
         let elapsed = now.saturating_sub(then);
-        let periods = u32::try_from(sample.throttled_periods.saturating_sub(before.throttled_periods));
+        let used = sample.cpu.saturating_sub(before.cpu);
+        let own = if before.own_cpu.is_zero() { Duration::ZERO } else { sample.own_cpu.saturating_sub(before.own_cpu) };
+        self.tenants_cpu += used.saturating_sub(own);
+        let periods = sample.throttled_periods.saturating_sub(before.throttled_periods);
+        let periods = u32::try_from(if own > used / 2 { 0 } else { periods });
         let throttled = (Duration::from_millis(100) * periods.unwrap_or(u32::MAX)).min(elapsed);
         self.pressed_for = (self.pressed_for + throttled).saturating_sub(elapsed - throttled).min(PRESSED_MEMORY);
         !throttled.is_zero() && self.pressed_for >= PRESSED_AFTER

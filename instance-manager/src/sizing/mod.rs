@@ -31,6 +31,8 @@ const RETRY_STEP_AFTER: Duration = Duration::from_millis(500);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct KernelSample {
     pub cpu: Duration,
+    /// The part of `cpu` that the instance manager's own session used. It starts again with each session.
+    pub own_cpu: Duration,
     pub throttled_periods: u64,
     /// Memory that cannot be reclaimed, the cache included.
     pub held: Bytes,
@@ -56,6 +58,8 @@ pub struct EngineSample {
     pub connections: u32,
     /// It is loading the pages that were hot at its last stop.
     pub warming: bool,
+    /// The kernel's id of the thread that serves the instance manager's session.
+    pub own_thread: Option<i32>,
 }
 
 /// The whole sizing state of one instance.

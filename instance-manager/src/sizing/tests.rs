@@ -172,6 +172,17 @@ fn one_throttled_period_is_not_a_load() {
 }
 
 #[test]
+fn the_managers_own_work_in_the_engine_is_not_a_load() {
+    let mut bench = Bench::new(8);
+    bench.kernel.own_cpu = Duration::from_millis(1);
+    bench.run(1.0, IDLE);
+    for _ in 0..20 {
+        bench.kernel.own_cpu += TICK.mul_f64(ACU.cores_of(Acu::STEP));
+        assert_eq!(bench.run(0.1, FLAT_OUT), 0.5);
+    }
+}
+
+#[test]
 fn it_shrinks_only_after_a_quiet_window_and_says_when() {
     let mut bench = Bench::new(8);
     bench.run(3.0, FLAT_OUT);

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Api, Daemon, Database, Pid, eventually, scratch_dir, until};
+use super::{Api, Daemon, Database, Pid, eventually, given, scratch_dir, until};
 
 /// Small enough that several loaded fleets fit on two cores.
 pub const SMALL_ACU: &str =
@@ -41,6 +41,10 @@ impl Fleet {
 
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
+    }
+
+    pub fn has_cgroups(&self) -> bool {
+        given(self.api.get("/v1/hosts/host-1")["bounds_enforced"] == true, "root or a delegated cgroup, for bounds")
     }
 
     /// What `up` has printed.

@@ -13,14 +13,18 @@ use tidepool_model::Bytes;
 use tidepool_platform::process::{ProcessIdentity, is_root};
 
 /// In CI a missing prerequisite is a failure. Elsewhere the test says that it was skipped.
-pub fn has_root(for_what: &str) -> bool {
-    if !is_root() {
-        assert!(std::env::var_os("CI").is_none(), "CI must run as root, for {for_what}");
+pub fn given(present: bool, prerequisite: &str) -> bool {
+    if !present {
+        assert!(std::env::var_os("CI").is_none(), "CI needs {prerequisite}");
         let test = std::thread::current().name().unwrap_or_default().to_owned();
         // Not `eprintln!`, whose output is hidden when a test passes.
-        writeln!(std::io::stderr(), "SKIPPED {test}: it needs root, for {for_what}").ok();
+        writeln!(std::io::stderr(), "SKIPPED {test}: it needs {prerequisite}").ok();
     }
-    is_root()
+    present
+}
+
+pub fn has_root(for_what: &str) -> bool {
+    given(is_root(), &format!("root, for {for_what}"))
 }
 
 /// Closed to other users and awkwardly named, as real ones are. Not in /tmp, which may be memory.

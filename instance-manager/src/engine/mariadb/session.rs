@@ -40,6 +40,7 @@ pub(super) struct AdminSession {
     cached: Bytes,
     pub(super) head: Option<Bytes>,
     old_percent: Option<u64>,
+    thread: Option<i32>,
 }
 
 impl AdminSession {
@@ -50,9 +51,18 @@ impl AdminSession {
             let options = options.read_timeout(Some(ANSWER_DEADLINE)).write_timeout(Some(ANSWER_DEADLINE));
             Conn::new(options).map_err(io::Error::other)
         })?;
-        let mut session =
-            Self { connection, acu: plan.acu, size: Bytes::ZERO, cached: Bytes::ZERO, head: None, old_percent: None };
+        let mut session = Self {
+            connection,
+            acu: plan.acu,
+            size: Bytes::ZERO,
+            cached: Bytes::ZERO,
+            head: None,
+            old_percent: None,
+            thread: None,
+        };
         session.read_size()?;
+        let thread = session.number("SELECT TID FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()")?;
+        session.thread = thread.try_into().ok();
         Ok(session)
     }
 
@@ -105,6 +115,7 @@ impl Session for AdminSession {
         let pages = |name| number(name).map(|pages| Bytes(pages.saturating_mul(PAGE_BYTES)));
         self.cached = pages("Innodb_buffer_pool_pages_data")?;
         Ok(EngineSample {
+            own_thread: self.thread,
             cache: self.size,
             cached: self.cached,
             tail: pages("Innodb_buffer_pool_pages_old")?,
