@@ -1,8 +1,8 @@
 //! Turns what the store intends into each part's orders.
 
-use tidepool_model::HostId;
 use tidepool_model::protocol::gateway::{EngineAddress, Route};
 use tidepool_model::protocol::host::{Assignment, Intent, Orders};
+use tidepool_model::{HostId, Span};
 
 use crate::manager::Manager;
 use crate::store::clusters::Lifecycle;
@@ -37,6 +37,7 @@ fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId)
         start: placement.start,
         engine: cluster.engine,
         range: cluster.range,
+        pause_after: cluster.auto_pause_seconds.map(|seconds| Span::seconds(seconds.unsigned_abs())),
         account: cluster.account.clone(),
         user_slot: instance.user_slot?,
         has_data: instance.has_data,

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepool_model::protocol::gateway::Call;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -15,8 +16,8 @@ use crate::refusal::Refusal;
 const RECONNECT_AFTER: Duration = Duration::from_millis(20);
 const BUFFER_BYTES: usize = 16 << 10;
 
-pub async fn serve(mut client: TcpStream, endpoint: Arc<Endpoint>) {
-    match hold(&client, &endpoint).await {
+pub async fn serve(mut client: TcpStream, call: Call, endpoint: Arc<Endpoint>) {
+    match hold(&client, &call, &endpoint).await {
         Ok(Some(mut engine)) => {
             metrics::counter!("tidepool_gateway_connections_total", "outcome" => "served").increment(1);
             let _open = endpoint.open.enter();
@@ -34,7 +35,7 @@ pub async fn serve(mut client: TcpStream, endpoint: Arc<Endpoint>) {
 }
 
 /// `None` if the client leaves first.
-async fn hold(client: &TcpStream, endpoint: &Endpoint) -> Result<Option<TcpStream>, Refusal> {
+async fn hold(client: &TcpStream, call: &Call, endpoint: &Endpoint) -> Result<Option<TcpStream>, Refusal> {
     let limits = &endpoint.settings;
     if endpoint.held.get() >= limits.max_held {
         return Err(Refusal::TooManyHeld(limits.max_held));
@@ -42,17 +43,17 @@ async fn hold(client: &TcpStream, endpoint: &Endpoint) -> Result<Option<TcpStrea
     let _held = endpoint.held.enter();
     tokio::select! {
         biased;
-        engine = timeout(*limits.hold_deadline, reach_engine(endpoint)) => {
+        engine = timeout(*limits.hold_deadline, reach_engine(endpoint, call)) => {
             engine.map_err(|_| Refusal::Deadline(limits.hold_deadline))?.map(Some).ok_or(Refusal::Deleted)
         }
         () = departure(client) => Ok(None),
     }
 }
 
-async fn reach_engine(endpoint: &Endpoint) -> Option<TcpStream> {
+async fn reach_engine(endpoint: &Endpoint, call: &Call) -> Option<TcpStream> {
     let mut failed = None;
     loop {
-        let address = endpoint.engine_address(failed).await?;
+        let address = endpoint.engine_address(call, failed).await?;
         match greeted_by(address).await {
             Ok(engine) => return Some(engine),
             Err(_) if failed.replace(address).is_some() => sleep(RECONNECT_AFTER).await,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tidepool_model::protocol::gateway::{ADDRESS_LEASE, EngineAddress, Route};
+use tidepool_model::protocol::gateway::{ADDRESS_LEASE, Call, EngineAddress, Route};
 use tidepool_model::{ClusterId, EngineKind, settings};
 use tidepool_platform::fleet_link::internal_client;
 use tokio::sync::{Mutex, watch};
@@ -28,9 +28,15 @@ impl Agents {
         Ok(Self { client: internal_client()?, token })
     }
 
-    async fn ask(&self, agent: SocketAddr, route: &Route, deadline: Duration) -> reqwest::Result<EngineAddress> {
+    async fn ask(
+        &self,
+        agent: SocketAddr,
+        route: &Route,
+        call: &Call,
+        deadline: Duration,
+    ) -> reqwest::Result<EngineAddress> {
         let url = format!("http://{agent}/internal/v1/instances/{}/address", route.instance);
-        let response = self.client.post(url).bearer_auth(&self.token).timeout(deadline).send().await?;
+        let response = self.client.post(url).bearer_auth(&self.token).json(call).timeout(deadline).send().await?;
         response.error_for_status()?.json().await
     }
 }
@@ -120,7 +126,7 @@ impl Endpoint {
     }
 
     /// Waits until the engine has an address. `failed` is one that has just not served. `None` if it never will.
-    pub async fn engine_address(&self, failed: Option<SocketAddr>) -> Option<SocketAddr> {
+    pub async fn engine_address(&self, call: &Call, failed: Option<SocketAddr>) -> Option<SocketAddr> {
         let mut routes = self.route.subscribe();
         let mut lease = self.lease.lock().await;
         lease.engine.take_if(|engine| Some(*engine) == failed);
@@ -136,7 +142,7 @@ impl Endpoint {
             };
             let deadline = if lease.engine.is_some() { CONFIRM_DEADLINE } else { AGENT_DEADLINE };
             let answer = tokio::select! {
-                answer = self.agents.ask(agent, &route, deadline) => answer,
+                answer = self.agents.ask(agent, &route, call, deadline) => answer,
                 _ = routes.changed() => continue,
             };
             lease.engine = answer.map_or(lease.engine, |answer| answer.address);

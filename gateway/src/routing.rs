@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tidepool_model::protocol::Versioned;
-use tidepool_model::protocol::gateway::{GatewayReport, PortFailure, Route};
+use tidepool_model::protocol::gateway::{Call, GatewayReport, PortFailure, Route};
 use tidepool_model::settings;
 use tidepool_platform::lock;
 use tidepool_platform::part_server::{gauge, listen};
@@ -128,7 +128,7 @@ impl Gateway {
 async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
     loop {
         match listener.accept().await {
-            Ok((client, _)) => drop(tokio::spawn(connection::serve(client, endpoint.clone()))),
+            Ok((stream, client)) => drop(tokio::spawn(connection::serve(stream, Call { client }, endpoint.clone()))),
             Err(error) => {
                 tracing::warn!(%error, cluster = %endpoint.cluster(), "cannot accept a connection");
                 tokio::time::sleep(ACCEPT_RETRY).await;

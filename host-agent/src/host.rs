@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::Versioned;
+use tidepool_model::protocol::gateway::Call;
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
 use tidepool_model::{Acu, InstanceId};
 use tidepool_platform::now;
@@ -51,6 +52,8 @@ pub struct Slot {
     pub status: watch::Receiver<Status>,
     /// The ledger has raised its reservation.
     pub raised: Arc<Notify>,
+    /// The latest connection that a gateway had for it.
+    pub calls: watch::Sender<Option<Call>>,
 }
 
 pub struct Books {

@@ -8,7 +8,7 @@ use axum::http::HeaderMap;
 use axum::response::{Response, Result};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use tidepool_model::protocol::gateway::EngineAddress;
+use tidepool_model::protocol::gateway::{Call, EngineAddress};
 use tidepool_model::protocol::host::InstanceReport;
 use tidepool_model::{InstanceId, Resource};
 use tidepool_platform::part_server::{authorize, gauge, metrics_page};
@@ -36,9 +36,14 @@ async fn address(
     State(server): State<Server>,
     Path(id): Path<InstanceId>,
     headers: HeaderMap,
+    Json(call): Json<Call>,
 ) -> Result<Json<EngineAddress>> {
     authorize(&headers, &[server.fleet_token_hash])?;
-    let status = server.host.books().slots.get(&id).map(|slot| slot.status.clone());
+    // Noted before the address is read. A pause withdraws the address before it looks for calls, so one sees the other.
+    let status = server.host.books().slots.get(&id).map(|slot| {
+        slot.calls.send_replace(Some(call));
+        slot.status.clone()
+    });
     let Some(mut status) = status else { return Ok(Json(EngineAddress { address: None })) };
     let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address().is_some())).await;
     Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address()) }))

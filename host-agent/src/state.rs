@@ -40,6 +40,13 @@ impl Stored for Reservation {
     const FORMAT: u32 = 1;
 }
 
+#[derive(Serialize, Deserialize)]
+struct Paused {}
+
+impl Stored for Paused {
+    const FORMAT: u32 = 1;
+}
+
 /// A directory for each instance that has, or had, anything on this host.
 #[derive(Clone, Debug)]
 pub struct InstanceDirs(PathBuf);
@@ -67,6 +74,20 @@ impl InstanceDirs {
 
     pub fn reservation(&self, instance: &InstanceId) -> Option<Acu> {
         Reservation::load(&self.of(instance).join("reservation.json")).ok().flatten().map(|record| record.reserved)
+    }
+
+    /// So that a restart of the agent wakes nothing.
+    pub fn set_paused(&self, instance: &InstanceId, paused: bool) -> io::Result<()> {
+        let mark = self.of(instance).join("paused.json");
+        if !paused {
+            return stored::remove(&mark);
+        }
+        fs::create_dir_all(self.of(instance)).doing("create the instance's directory")?;
+        Paused {}.save_unsynced(&mark)
+    }
+
+    pub fn is_paused(&self, instance: &InstanceId) -> bool {
+        self.of(instance).join("paused.json").exists()
     }
 
     pub fn remove(&self, instance: &InstanceId) -> io::Result<()> {

@@ -7,6 +7,7 @@ mod faults;
 mod gateway;
 mod lifecycle;
 mod moves;
+mod pausing;
 mod resizing;
 mod support;
 mod tenants;

@@ -16,7 +16,7 @@ const CANNOT_CONVERGE: Rule = Rule("cannot_converge", "not in a state to be move
 const NO_RELIEF: Rule = Rule("no_relief", "uses too little of the hot resource");
 const NO_DESTINATION: Rule = Rule("no_destination", "no other host can take it");
 
-const RETRY_AFTER: Duration = Duration::from_secs(30);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// Of the hot resource on its host.
 const LEAST_RELIEF: f64 = 0.01;
 /// Under a third, so that a larger reservation wins even if it is all in use.
@@ -65,7 +65,7 @@ impl Fleet<'_> {
             (rested || heat.is_none(), MOVED_LATELY),
             (instance.move_failed_at.is_none_or(|at| self.now.since(at) >= RETRY_AFTER), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),
-            (measured.is_none() || relief >= LEAST_RELIEF, NO_RELIEF),
+            (heat.is_none() || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
         ])?;
         let cost = [Resource::Memory, Resource::Network, Resource::Disk].map(|used| load.share(host, Some(used)));
         Ok(Score {

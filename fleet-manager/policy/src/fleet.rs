@@ -6,6 +6,7 @@ use tidepool_model::api::Stuck;
 use tidepool_model::settings::Settings;
 use tidepool_model::{Acu, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
 
+use crate::candidates::RETRY_AFTER;
 use crate::heat::Load;
 use crate::{Heat, Host, Instance, Purpose, Snapshot};
 
@@ -92,11 +93,28 @@ impl<'a> Fleet<'a> {
 
     /// Checks the host that an operator named for an instance, or chooses one.
     pub fn move_on_request(&mut self, instance: &InstanceId, to: Option<&HostId>) -> Result<Move, Stuck> {
-        let index = self.known(instance)?;
+        self.move_off(
+            self.known(instance)?,
+            to.map_or(Purpose::Evacuation, Purpose::Named),
+            "An operator asked for it. ",
+        )
+    }
+
+    /// For an instance whose host has no room to start it. It has no connections to break, so it cannot opt out.
+    pub fn start_elsewhere(&mut self, instance: &InstanceId) -> Option<Move> {
+        let index = self.known(instance).ok()?;
+        let Instance { moving_to, move_failed_at, .. } = &self.instances[index];
+        if moving_to.is_some() || move_failed_at.is_some_and(|at| self.now.since(at) < RETRY_AFTER) {
+            return None;
+        }
+        self.move_off(index, Purpose::Evacuation, "Its host had no room to start it. ").ok()
+    }
+
+    fn move_off(&mut self, index: usize, purpose: Purpose<'_>, cause: &str) -> Result<Move, Stuck> {
         let from = self.host_of(index).ok_or_else(|| self.stuck("the instance has no host".into(), None, None))?;
-        match self.choose_destination(index, to.map_or(Purpose::Evacuation, Purpose::Named)) {
+        match self.choose_destination(index, purpose) {
             (Some(host), choice) => {
-                let placement = self.placement(index, host, "An operator asked for it. ".into(), None, choice);
+                let placement = self.placement(index, host, cause.to_owned(), None, choice);
                 Ok(self.begin_move(index, from, host, placement))
             }
             (None, choice) => Err(self.nowhere(index, choice)),

@@ -42,7 +42,8 @@ impl Fleet<'_> {
         let (host, tally, heat) = (&self.hosts[index], &self.tallies[index], self.remaining_heat(index));
         let threshold = self.settings.fleet.hot_threshold;
         let hot = heat.share > threshold;
-        let draining = host.schedule == Schedule::Draining && heat.share > 0.0;
+        let staying = |&index: &usize| self.instances[index].moving_to.is_none() && !self.instances[index].departing;
+        let draining = host.schedule == Schedule::Draining && tally.residents.iter().any(staying);
         if !hot && !draining {
             return false;
         }

@@ -44,7 +44,7 @@ pub struct Instance {
     pub moving_to: Option<(HostId, Acu)>,
     /// Its cluster was deleted.
     pub departing: bool,
-    /// Without a host, its minimum.
+    /// Without a host, its minimum. While paused, zero.
     pub reserved: Acu,
     /// What it starts at on another host: its reservation without the headroom.
     pub capacity: Acu,

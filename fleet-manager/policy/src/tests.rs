@@ -172,6 +172,17 @@ fn a_drain_moves_even_what_moved_lately_but_not_what_opted_out() {
     assert!(drain.stuck[&host(0).id].reason.contains("opted out"));
 }
 
+#[test]
+fn a_paused_instance_is_drained_but_is_no_relief() {
+    let fleet =
+        || snapshot(2, [instance("paused", Some(0), 0), Instance { opted_out: true, ..instance("a", Some(0), 19) }]);
+    assert_eq!(moves(&round(fleet())), [""; 0]);
+    let mut draining = fleet();
+    draining.hosts[0].schedule = Schedule::Draining;
+    draining.instances.pop();
+    assert_eq!(moves(&round(draining)), ["paused to h1"]);
+}
+
 fn fleets() -> impl Strategy<Value = Snapshot> {
     let rarely = || prop::bool::weighted(0.15);
     let hosts = prop::collection::vec((rarely(), 0..8u8, rarely()), 2..8);

@@ -27,7 +27,7 @@ pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named)
     let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());
     Ok(Json(Explanation {
         why_this_size: why_this_size(&instance, report.as_ref()),
-        why_not_paused: why_not_paused(&member),
+        why_not_paused: why_not_paused(&member, &instance, report.as_ref()),
         why_pending: instance.reason.clone().filter(|_| instance.state == InstanceState::Pending),
         why_this_host,
         notes: notes(&member, &hosts),
@@ -50,14 +50,18 @@ fn why_this_size(instance: &Instance, report: Option<&InstanceReport>) -> String
         (Some(sizing), Some(held_back), _) => format!("{} It waits because {held_back}.", sizing.reason),
         (Some(sizing), None, _) => sizing.reason.clone(),
         (None, _, Some(reason)) => format!("It is {}: {reason}.", instance.state),
+        (None, _, None) if instance.state == InstanceState::Paused => "It is paused, and holds nothing.".to_owned(),
         (None, _, None) => format!("It is {}, and has not been measured yet.", instance.state),
     }
 }
 
-fn why_not_paused(Member { cluster, .. }: &Member) -> String {
-    match cluster.auto_pause_seconds {
-        None => format!("min_acu is {}, and only a minimum of 0 turns on pausing.", cluster.range.min),
-        Some(_) => "This version of Tidepool does not pause; it rests at 0.5 ACU.".to_owned(),
+fn why_not_paused(Member { cluster, .. }: &Member, instance: &Instance, report: Option<&InstanceReport>) -> String {
+    match report.and_then(|report| report.awake_because.as_ref()) {
+        _ if cluster.auto_pause_seconds.is_none() => {
+            format!("min_acu is {}, and only a minimum of 0 turns on pausing.", cluster.range.min)
+        }
+        Some(cause) if instance.state == InstanceState::Running => format!("{cause}."),
+        _ => format!("It is {}.", instance.state),
     }
 }
 

@@ -20,12 +20,18 @@ pub async fn cluster(manager: &Manager, db: &mut Db, cluster: &clusters::Cluster
         let failure = gateway.failed.iter().find(|failure| failure.port == cluster.port);
         (gateway.listening.contains(&cluster.port), failure.map(|failure| failure.error.clone()))
     });
+    // Pausing and waking hold a connection for a moment, and then serve it.
+    let waking = cluster.auto_pause_seconds.is_some() && writer.instance.has_data && writer_view.reason.is_none();
+    let serving = match writer_view.state {
+        InstanceState::Running | InstanceState::Migrating | InstanceState::Paused => true,
+        InstanceState::Starting | InstanceState::Stopping => waking,
+        _ => false,
+    };
     let status = match (writer_view.state, &gateway) {
         _ if !cluster.is_live() => ClusterStatus::Deleted,
-        (InstanceState::Running | InstanceState::Migrating, Some((true, _))) => ClusterStatus::Available,
-        (InstanceState::Unknown, _) | (InstanceState::Running | InstanceState::Migrating, None) => {
-            ClusterStatus::Unknown
-        }
+        (_, Some((true, _))) if serving => ClusterStatus::Available,
+        (_, None) if serving => ClusterStatus::Unknown,
+        (InstanceState::Unknown, _) => ClusterStatus::Unknown,
         (InstanceState::Pending | InstanceState::Starting, _) if !writer.instance.has_data => ClusterStatus::Creating,
         _ => ClusterStatus::Unavailable,
     };
@@ -79,10 +85,6 @@ fn pending_changes(
         changes
             .push(pending("max_acu", format!("the instance still has {capacity} ACU, billed as {}: {why}", range.max)));
     }
-    if cluster.auto_pause_seconds.is_some() {
-        changes
-            .push(pending("auto_pause_seconds", "this version of Tidepool does not pause; it rests at 0.5 ACU".into()));
-    }
     changes
 }
 
@@ -135,6 +137,8 @@ fn state(manager: &Manager, member: &Member, report: Option<&InstanceReport>) ->
         Some(Standing::Restarting) => (InstanceState::Restarting, problem),
         _ if member.migration.is_some() => (InstanceState::Migrating, None),
         Some(Standing::Running) => (InstanceState::Running, None),
+        Some(Standing::Paused) => (InstanceState::Paused, None),
+        Some(Standing::Stopping) => (InstanceState::Stopping, None),
         Some(Standing::Refused) => (InstanceState::Pending, problem),
         _ => (InstanceState::Starting, problem),
     }

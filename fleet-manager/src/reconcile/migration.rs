@@ -53,7 +53,7 @@ fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase, Option<Str
     let stop_deadline = *moves.session_grace + *moves.stop_deadline + STOP_SLACK;
     match (phase, source, destination) {
         (Completed | Cancelled | Failed, ..) => None,
-        (Starting, _, At(Standing::Running, _)) => Some((Completed, None)),
+        (Starting, _, At(Standing::Running | Standing::Paused, _)) => Some((Completed, None)),
         _ if *deleted => give_up("the cluster was deleted"),
         (Starting, ..) if *waited < *moves.start_deadline => None,
         (Starting, _, At(_, Some(problem))) => give_up(&format!("the engine does not start there: {problem}")),
@@ -135,7 +135,7 @@ mod tests {
     /// Every combination: there are few enough.
     fn situations() -> Vec<Situation> {
         use Standing::*;
-        let standings = [Refused, Reserved, Starting, Running, Restarting, Stopping, Stopped];
+        let standings = [Refused, Reserved, Starting, Running, Restarting, Paused, Stopping, Stopped];
         let ends: Vec<_> =
             standings.map(|it| End::At(it, None)).into_iter().chain([End::Silent, End::Unanswered]).collect();
         let mut all = Vec::new();
@@ -165,7 +165,9 @@ mod tests {
                 }
                 Some(Phase::Cancelled) => phase != Phase::Starting,
                 Some(Phase::Failed) => phase == Phase::Starting,
-                Some(Phase::Completed) => phase == Phase::Starting && destination == at(Standing::Running),
+                Some(Phase::Completed) => {
+                    phase == Phase::Starting && [at(Standing::Running), at(Standing::Paused)].contains(&destination)
+                }
             };
             assert!(safe, "{situation:?} led to {next:?}");
         }

@@ -86,6 +86,7 @@ async fn pass(manager: &Manager, notices: Option<&mut Notices>) -> Result<()> {
 
     let snapshot = snapshot::take(manager, &mut db, &members, &pass.hosts).await?;
     let mut fleet = Fleet::new(snapshot, &manager.settings);
+    changed |= placement::rehome_refused(&pass, &mut db, &members, &mut fleet).await?;
     changed |= placement::place_pending(&pass, &mut db, &members, &mut fleet).await?;
     if let Some(notices) = notices {
         let round = fleet.round();

@@ -44,6 +44,26 @@ pub(super) async fn place_pending(
     Ok(changed)
 }
 
+/// A client is usually waiting for these, so they do not wait for the next round.
+pub(super) async fn rehome_refused(
+    pass: &Pass<'_>,
+    db: &mut Db,
+    members: &[Member],
+    fleet: &mut Fleet<'_>,
+) -> Result<bool> {
+    let mut changed = false;
+    for member in members.iter().filter(|member| member.cluster.is_live()) {
+        let answer = member.home().and_then(|home| pass.observed.answer(home));
+        if answer.is_some_and(|answer| answer.standing == Standing::Refused)
+            && let Some(planned) = fleet.start_elsewhere(&member.instance.id)
+        {
+            super::migration::begin(db, &planned, pass.now).await?;
+            changed = true;
+        }
+    }
+    Ok(changed)
+}
+
 pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Result<bool> {
     let Some(asked) = member.placements.first() else { return Ok(false) };
     let patience = match pass.observed.answer(asked).map(|answer| answer.standing) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidepool_model::api::{Phase, Role};
-use tidepool_model::protocol::host::Standing;
+use tidepool_model::protocol::host::{InstanceReport, Standing};
 use tidepool_model::{Acu, PerResource, Resource, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy as policy;
@@ -77,6 +77,7 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         history.iter().rev().find(|past| phases.contains(&past.phase)).map(|past| past.phase_since)
     };
     let answer = member.home().and_then(|home| observed.answer(home));
+    let least = |report: &InstanceReport| if report.standing == Standing::Paused { Acu::ZERO } else { Acu::STEP };
     let expected = here.map_or(cluster.range.floor(), |here| here.start.min(cluster.range.floor()));
     policy::Instance {
         id: instance.id.clone(),
@@ -86,14 +87,14 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         host: here.map(|here| here.host.clone()),
         moving_to: there.map(|there| (there.host.clone(), there.start.max(held(there)))),
         departing: !cluster.is_live(),
-        reserved: report.map_or(expected, |report| report.reserved.max(Acu::STEP)),
-        capacity: report.map_or(expected, |report| report.capacity.max(Acu::STEP)),
+        reserved: report.map_or(expected, |report| report.reserved.max(least(report))),
+        capacity: report.map_or(expected, |report| report.capacity.max(least(report))),
         used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
         connections: sizing.map_or(0, |sizing| sizing.connections),
         reader: instance.role != Role::Writer,
         opted_out: !cluster.allow_disruptive_moves,
         can_converge: answer.is_some_and(|answer| {
-            matches!(answer.standing, Standing::Running | Standing::Restarting | Standing::Refused)
+            matches!(answer.standing, Standing::Running | Standing::Paused | Standing::Restarting | Standing::Refused)
         }),
         moves: history.iter().filter(|past| past.phase == Phase::Completed).count().try_into().unwrap_or(u32::MAX),
         moved_at: last(&[Phase::Completed, Phase::Failed]),

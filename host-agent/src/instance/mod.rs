@@ -1,15 +1,15 @@
 //! One task owns each instance on a host, and brings it to what its order says.
 //!
 //! ```text
-//!  Refused <-> Reserved -> Starting -> Running -> Stopping -> Stopped
-//!                             ^  |        |                      |
-//!                             |  v        v                      |
-//!                             Restarting <-                      |
-//!                             ^----------------------------------+  (a move was cancelled)
+//! Refused <-> Reserved -> Starting -> Running -> Stopping -> Stopped, or Paused
+//!                            ^           |                       |
+//!                            +- Restarting                       |
+//!                            +-----------------------------------+  a cancelled move, or a wake
 //! ```
 
 mod backoff;
 mod link;
+mod pause;
 mod reservation;
 
 use std::io;
@@ -17,6 +17,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidepool_model::protocol::gateway::Call;
 use tidepool_model::protocol::host::{Assignment, InstanceReport, Intent, Standing};
 use tidepool_model::protocol::manager::{Claim, Sizing, ToAgent, ToManager};
 use tidepool_model::{Acu, InstanceId, Span};
@@ -27,6 +28,7 @@ use tracing::Instrument;
 
 use self::backoff::Backoff;
 use self::link::Link;
+use self::pause::Idleness;
 use crate::driver::{Bounds, Presence};
 use crate::host::{Host, Order, Slot, Status};
 
@@ -40,7 +42,11 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
     let (status, status_out) = watch::channel(Status::default());
     let raised = Arc::new(Notify::new());
     let span = tracing::info_span!("instance", %id);
+    let (calls_in, calls) = watch::channel(None);
     let owner = Owner {
+        paused: host.dirs.is_paused(&id),
+        idleness: Idleness::new(),
+        calls,
         host,
         id,
         orders,
@@ -61,7 +67,7 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         backoff: Backoff::default(),
     };
     tokio::spawn(owner.run().instrument(span));
-    Slot { order: orders_in, status: status_out, raised }
+    Slot { order: orders_in, status: status_out, raised, calls: calls_in }
 }
 
 struct Owner {
@@ -72,6 +78,10 @@ struct Owner {
     order: Order,
     status: watch::Sender<Status>,
     raised: Arc<Notify>,
+    calls: watch::Receiver<Option<Call>>,
+    /// It is paused, or on its way there.
+    paused: bool,
+    idleness: Idleness,
     standing: Standing,
     problem: Option<String>,
     port: Option<u16>,
@@ -100,9 +110,14 @@ impl Owner {
                 continue;
             };
             let pause = match assignment.intent {
+                Intent::Run if self.paused => {
+                    self.sleep_until_needed(&assignment).await;
+                    continue;
+                }
                 Intent::Run => self.keep_running(&assignment).await,
                 Intent::Reserve => {
                     self.stop().await;
+                    self.set_paused(assignment.start == Acu::ZERO);
                     self.hold_room(&assignment)
                 }
                 Intent::Stop => {
@@ -194,6 +209,7 @@ impl Owner {
                     self.configure().await?;
                 }
                 () = self.raised.notified() => {}
+                _ = self.calls.changed() => self.idleness.called(),
                 () = sleep(RETRY_EVERY) => {
                     if heard_at.elapsed() > MANAGER_DEADLINE {
                         return Err(io::Error::other("it stopped answering"));
@@ -202,6 +218,9 @@ impl Owner {
             }
             if let Some(grant) = self.balance() {
                 self.send(&grant).await?;
+            }
+            if self.begin_pause_if_idle() {
+                return Ok(());
             }
             self.publish();
         }
@@ -213,10 +232,14 @@ impl Owner {
                 tracing::info!(port, "running");
                 self.port = Some(port);
                 self.has_data = true;
+                self.idleness = Idleness::new();
                 (self.standing, self.problem) = (Standing::Running, None);
             }
             ToAgent::Claim(claim) => self.claim = Some(claim),
-            ToAgent::Sizing(sizing) => self.sizing = Some(sizing),
+            ToAgent::Sizing(sizing) => {
+                self.idleness.measured(sizing.unused);
+                self.sizing = Some(sizing);
+            }
             ToAgent::Failed { cause } => return Err(io::Error::other(cause)),
         }
         Ok(())
@@ -266,7 +289,7 @@ impl Owner {
             self.stand(Standing::Stopping, None);
             self.balance();
             let moves = self.order.rules.moves.clone();
-            let grace = if self.order.shutting_down { Span::default() } else { moves.session_grace };
+            let grace = if self.order.shutting_down || self.paused { Span::default() } else { moves.session_grace };
             if timeout(*grace + *moves.stop_deadline, self.stop_cleanly(grace)).await.is_err() {
                 let message = format!("The engine did not stop within {}, and was killed.", moves.stop_deadline);
                 tracing::warn!("{message}");
@@ -345,6 +368,7 @@ impl Owner {
             capacity: books.ledger.capacity(&self.id),
             reserved: books.ledger.reserved(&self.id).unwrap_or_default(),
             held_back: books.ledger.held_back(&self.id).map(|why| why.to_string()),
+            awake_because: self.awake_because(),
             has_data: self.has_data,
             restarts: self.restarts,
             sizing: self.sizing.clone(),

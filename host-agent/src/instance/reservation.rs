@@ -11,13 +11,17 @@ use crate::driver::Bounds;
 
 impl Owner {
     pub(super) fn admit(&mut self, assignment: &Assignment) -> io::Result<()> {
+        if self.paused {
+            return Ok(());
+        }
         let mut books = self.host.books();
         let wanted = match assignment.intent {
             Intent::Reserve => assignment.start,
             // Any room held for a move is already in the ledger, so this is a cold start. Where the minimums do not all
             // fit, each instance still gets to run, and claims the rest.
             Intent::Run | Intent::Stop => {
-                let others = books.slots.keys().filter(|id| **id != self.id && books.ledger.reserved(id).is_none());
+                let others = books.slots.keys().filter(|id| **id != self.id && !books.ledger.is_paused(id));
+                let others = others.filter(|id| books.ledger.reserved(id).is_none());
                 let room = books.ledger.size() - books.ledger.total_reserved() - others.map(|_| Acu::STEP).sum();
                 assignment.range.floor().min(room).max(Acu::STEP)
             }

@@ -15,6 +15,8 @@ use tidepool_model::{Acu, AcuRange};
 
 use self::bucket::Bucket;
 
+const WAKE_RESERVE_SHARE: f64 = 0.02;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the host has room for {room} ACU, and {wanted} are needed")]
 pub struct NoRoom {
@@ -52,13 +54,15 @@ pub struct Ledger<K> {
     accounts: BTreeMap<K, Account>,
     /// Those with less than they want.
     waiting: BTreeSet<K>,
+    /// They have no account, and some room is kept for their waking.
+    paused: BTreeSet<K>,
     reserved: Acu,
 }
 
 impl<K: Ord + Clone> Ledger<K> {
     pub fn new(size: Acu, rules: Rules) -> Self {
         let (accounts, waiting) = (BTreeMap::new(), BTreeSet::new());
-        Self { size, rules, rationing: false, accounts, waiting, reserved: Acu::ZERO }
+        Self { size, rules, rationing: false, accounts, waiting, paused: BTreeSet::new(), reserved: Acu::ZERO }
     }
 
     pub fn follow(&mut self, rules: Rules, rationing: bool) {
@@ -92,6 +96,7 @@ impl<K: Ord + Clone> Ledger<K> {
             return Err(NoRoom { wanted, room });
         }
         self.reserved += wanted;
+        self.paused.remove(&key);
         let account = Account { reserved: wanted, claim: wanted, wanted, vital: Acu::ZERO, bucket: Bucket::full(now) };
         self.accounts.insert(key, account);
         Ok(())
@@ -124,7 +129,22 @@ impl<K: Ord + Clone> Ledger<K> {
         self.reserved -= freed;
     }
 
+    pub fn pause(&mut self, key: &K) {
+        self.release(key);
+        self.paused.insert(key.clone());
+    }
+
+    pub fn is_paused(&self, key: &K) -> bool {
+        self.paused.contains(key)
+    }
+
+    /// Growth leaves this free, so that an instance can wake while the fleet manager is not there to move it.
+    fn wake_reserve(&self) -> Acu {
+        Acu::STEP.times(self.paused.len() as f64).min(self.size.times(WAKE_RESERVE_SHARE).step_up())
+    }
+
     pub fn release(&mut self, key: &K) {
+        self.paused.remove(key);
         self.waiting.remove(key);
         self.reserved -= self.accounts.remove(key).map_or(Acu::ZERO, |account| account.reserved);
     }
@@ -144,6 +164,9 @@ impl<K: Ord + Clone> Ledger<K> {
         while room >= Acu::STEP
             && let Some(Reverse((need, dealt, key))) = turns.pop()
         {
+            if need != Need::Vital && room < self.wake_reserve() + Acu::STEP {
+                break;
+            }
             let temperature = self.temperature_at(self.reserved + Acu::STEP);
             // Headroom is a convenience, and never makes a host hot.
             if need == Need::Headroom && self.temperature_at(self.size - room + Acu::STEP) != Temperature::Cool {
@@ -170,7 +193,7 @@ impl<K: Ord + Clone> Ledger<K> {
     pub fn held_back(&self, key: &K) -> Option<HeldBack> {
         self.accounts.get(key).filter(|account| account.claim > account.reserved)?;
         Some(match self.temperature_at(self.reserved + Acu::STEP) {
-            _ if self.size - self.reserved < Acu::STEP => HeldBack::Full,
+            _ if self.size - self.reserved < self.wake_reserve() + Acu::STEP => HeldBack::Full,
             Temperature::Critical => HeldBack::Rationed,
             _ => HeldBack::Paced,
         })

@@ -81,6 +81,15 @@ fn a_reservation_falls_only_once_the_memory_was_seen_free() {
 }
 
 #[test]
+fn growth_leaves_room_for_paused_instances_to_wake() {
+    let mut ledger = host(&[90.0]);
+    (1..10).for_each(|key| ledger.pause(&key));
+    ledger.claim(&0, acu(200.0), Acu::ZERO, WIDE);
+    assert_eq!(after(&mut ledger, 300), [98.0]);
+    assert_eq!(ledger.admit(1, Acu::STEP, Duration::ZERO), Ok(()));
+}
+
+#[test]
 fn admission_is_whole_or_nothing() {
     let mut ledger = host(&[98.0]);
     assert_eq!(ledger.admit(1, acu(2.5), Duration::ZERO), Err(NoRoom { wanted: acu(2.5), room: acu(2.0) }));
@@ -93,6 +102,7 @@ enum Operation {
     Claim { capacity: u32, vital: u32, max: u32 },
     Lower,
     Release,
+    Pause,
     Ration(bool),
 }
 
@@ -103,6 +113,7 @@ fn operations() -> impl Strategy<Value = (usize, u64, Operation)> {
         6 => claim.prop_map(|(capacity, vital, max)| Operation::Claim { capacity, vital, max }),
         3 => Just(Operation::Lower),
         1 => Just(Operation::Release),
+        1 => Just(Operation::Pause),
         1 => any::<bool>().prop_map(Operation::Ration),
     ];
     (0..6usize, 0..1500u64, operation)
@@ -128,6 +139,7 @@ proptest! {
                 }
                 Operation::Lower => ledger.lower(&key, Acu::ZERO),
                 Operation::Release => ledger.release(&key),
+                Operation::Pause => ledger.pause(&key),
                 Operation::Ration(rationing) => ledger.follow(Rules::default(), rationing),
             }
             let before = ledger.clone();

@@ -12,7 +12,7 @@ use super::working_set::WorkingSet;
 use super::{EngineSample, KernelSample, MemoryPlan};
 
 /// An engine that has been silent for longer may be in trouble, and is not shrunk.
-const FRESH_FOR: Duration = Duration::from_secs(3);
+pub(super) const FRESH_FOR: Duration = Duration::from_secs(3);
 /// One long query is not a load. Throttling counts once it has lasted this long.
 const PRESSED_AFTER: Duration = Duration::from_millis(190);
 const PRESSED_MEMORY: Duration = Duration::from_millis(400);

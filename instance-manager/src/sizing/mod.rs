@@ -22,7 +22,7 @@ use tidepool_model::settings::Scaling;
 use tidepool_model::{Acu, AcuRange, AcuSize, Bytes};
 
 use self::claims::Claims;
-use self::deciders::Deciders;
+use self::deciders::{Deciders, FRESH_FOR};
 use self::steps::Position;
 
 const RETRY_STEP_AFTER: Duration = Duration::from_millis(500);
@@ -224,6 +224,7 @@ impl InstanceSizer {
             cache: self.deciders.cache(),
             working_set: self.deciders.working_set(),
             connections: self.connections(),
+            unused: self.empty_at.is_some_and(|at| now <= at + FRESH_FOR),
             reason,
         }
     }

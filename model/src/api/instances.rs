@@ -19,6 +19,8 @@ words! {
         Running = "running",
         /// Its engine failed and is being started again.
         Restarting = "restarting",
+        /// It bills nothing, and the next connection wakes it.
+        Paused = "paused",
         Migrating = "migrating",
         Stopping = "stopping",
         Stopped = "stopped",

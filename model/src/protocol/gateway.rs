@@ -22,6 +22,12 @@ pub struct Route {
     pub reported: Option<EngineAddress>,
 }
 
+/// A gateway has a connection for an instance. Nothing else wakes one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Call {
+    pub client: SocketAddr,
+}
+
 /// An agent's answer to a gateway that has a connection for an instance.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct EngineAddress {

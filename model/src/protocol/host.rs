@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::manager::{Account, Sizing};
 use crate::settings::{DriverKind, Fleet, Moves, Scaling};
-use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, InstanceId, Timestamp, words};
+use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, InstanceId, Span, Timestamp, words};
 
 /// Everything that the fleet intends for one host. An instance that is not listed must go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,10 +51,11 @@ pub struct Assignment {
     pub resumable: bool,
     /// Rises with each change of owner. Checked against the volume at every start.
     pub epoch: i64,
-    /// The room to hold for `Reserve`, and then the capacity to start at.
+    /// The room to hold for `Reserve`, and then the capacity to start at. With zero it arrives paused.
     pub start: Acu,
     pub engine: EngineKind,
     pub range: AcuRange,
+    pub pause_after: Option<Span>,
     pub account: Account,
     /// Added to the first user id.
     pub user_slot: u32,
@@ -103,6 +104,8 @@ words! {
         Running = "running",
         /// It failed, and waits out its back-off.
         Restarting = "restarting",
+        /// It holds no room, and a connection wakes it.
+        Paused = "paused",
         Stopping = "stopping",
         /// Its processes were seen to be gone.
         Stopped = "stopped",
@@ -122,6 +125,8 @@ pub struct InstanceReport {
     pub reserved: Acu,
     /// Why the host grants less than the instance claims, if it does.
     pub held_back: Option<String>,
+    /// For a running instance that may pause.
+    pub awake_because: Option<String>,
     pub has_data: bool,
     pub restarts: u32,
     pub sizing: Option<Sizing>,

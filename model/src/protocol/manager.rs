@@ -67,6 +67,8 @@ pub struct Sizing {
     pub cache: Bytes,
     pub working_set: Bytes,
     pub connections: u32,
+    /// A fresh sample saw no connection.
+    pub unused: bool,
     pub reason: String,
 }
 

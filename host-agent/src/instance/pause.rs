@@ -1,0 +1,101 @@
+//! Scale to zero: stops an engine that nobody has connected to for a while, and starts it for the next connection.
+
+use std::time::Duration;
+
+use tidepool_model::Span;
+use tidepool_model::protocol::gateway::ADDRESS_LEASE;
+use tidepool_model::protocol::host::{Assignment, Standing};
+use tokio::time::Instant;
+
+use super::Owner;
+
+/// Measurements come every second. After a longer gap, what happened meanwhile is unknown.
+const LONGEST_GAP: Duration = Duration::from_secs(3);
+
+/// How long an instance is known to have had no connection. The engine shows those that stay, and gateways' calls
+/// show those that come and go between two samples.
+pub(super) struct Idleness {
+    since: Instant,
+    measured_at: Instant,
+    unused: bool,
+}
+
+impl Idleness {
+    pub fn new() -> Self {
+        Self { since: Instant::now(), measured_at: Instant::now(), unused: false }
+    }
+
+    /// Until its lease ends, the gateway makes further connections without calling.
+    pub fn called(&mut self) {
+        self.since = Instant::now() + ADDRESS_LEASE;
+    }
+
+    pub fn measured(&mut self, unused: bool) {
+        if !unused || !self.unused || self.measured_at.elapsed() > LONGEST_GAP {
+            self.since = self.since.max(Instant::now());
+        }
+        (self.measured_at, self.unused) = (Instant::now(), unused);
+    }
+
+    fn length(&self) -> Duration {
+        if self.unused && self.measured_at.elapsed() <= LONGEST_GAP { self.since.elapsed() } else { Duration::ZERO }
+    }
+}
+
+impl Owner {
+    fn pause_after(&self) -> Option<Span> {
+        self.order.assignment.as_ref()?.pause_after.filter(|_| self.standing == Standing::Running)
+    }
+
+    pub(super) fn begin_pause_if_idle(&mut self) -> bool {
+        let Some(after) = self.pause_after().filter(|after| self.idleness.length() >= **after) else { return false };
+        // The address is withdrawn before calls are looked for. A call that got it is therefore seen here.
+        self.stand(Standing::Stopping, None);
+        if self.calls.has_changed().is_ok_and(|called| called) {
+            self.standing = Standing::Running;
+            return false;
+        }
+        self.set_paused(true);
+        let message = format!("Paused after {after} without a connection.");
+        self.host.in_journal(|journal| journal.event(&self.id, "instance_paused", message));
+        true
+    }
+
+    /// Returns when it should wake, or its order changes.
+    pub(super) async fn sleep_until_needed(&mut self, assignment: &Assignment) {
+        self.stop().await;
+        self.host.in_ledger(|ledger| ledger.pause(&self.id));
+        self.stand(Standing::Paused, None);
+        let cause = if assignment.pause_after.is_none() {
+            "min_acu was raised".to_owned()
+        } else {
+            tokio::select! {
+                biased;
+                _ = self.orders.changed() => return,
+                _ = self.calls.changed() => {}
+            }
+            let client = self.calls.borrow().as_ref().map(|call| call.client.to_string()).unwrap_or_default();
+            format!("a connection came from {client}")
+        };
+        self.set_paused(false);
+        tracing::info!("waking: {cause}");
+        self.host.in_journal(|journal| journal.event(&self.id, "instance_woken", format!("Woken because {cause}.")));
+        metrics::counter!("tidepool_agent_wakes_total").increment(1);
+    }
+
+    pub(super) fn set_paused(&mut self, paused: bool) {
+        self.paused = paused;
+        if let Err(error) = self.host.dirs.set_paused(&self.id, paused) {
+            tracing::warn!(%error, "cannot store whether it is paused");
+        }
+    }
+
+    pub(super) fn awake_because(&self) -> Option<String> {
+        let left = self.pause_after()?.saturating_sub(self.idleness.length()).as_secs();
+        Some(match self.sizing.as_ref().map_or(0, |sizing| sizing.connections) {
+            0 => format!("It pauses in {left} s, unless a connection comes"),
+            1 => "1 connection is open".to_owned(),
+            connections => format!("{connections} connections are open"),
+        })
+    }
+}
