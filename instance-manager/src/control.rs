@@ -99,7 +99,8 @@ impl Control {
             }
             if self.now() >= next_tick {
                 self.tick();
-                next_tick = self.now() + if self.is_busy() { BUSY_TICK } else { IDLE_TICK };
+                next_tick =
+                    self.now() + if self.is_busy() || self.sizer.connections() > 0 { BUSY_TICK } else { IDLE_TICK };
             }
             if self.now() >= self.next_beat {
                 self.beat();

@@ -108,6 +108,45 @@ fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
     assert!(read_again < hot_pages / 10, "{read_again} of {hot_pages} hot pages were read again");
 }
 
+const TAKE_15_MIB: &str =
+    "CREATE TEMPORARY TABLE own ENGINE = MEMORY SELECT CAST(seq AS BINARY(250)) AS body FROM seq_1_to_60000";
+
+#[test]
+fn a_burst_of_session_memory_raises_the_bound_before_the_kernel_kills() {
+    let fleet = Fleet::start("--hosts 1 --host-acu 8");
+    if !fleet.has_cgroups() {
+        return;
+    }
+    let shop = fleet.api.running("shop", 0.5, 8.0);
+    shop.fill(Bytes::mib(200));
+    let (engine, mut sessions): (_, Vec<_>) = (fleet.engine(&shop), (0..30).map(|_| shop.connect()).collect());
+    fleet.api.wait_for_capacity(&shop, 0.5);
+
+    std::thread::scope(|scope| sessions.iter_mut().for_each(|session| drop(scope.spawn(|| session.run(TAKE_15_MIB)))));
+    assert_eq!((fleet.engine(&shop), engine.cgroup().out_of_memory_kills().unwrap()), (engine, 0));
+    assert!(engine.cgroup().held_memory().unwrap() > Bytes::mib(450));
+}
+
+#[test]
+fn at_the_maximum_the_cache_gives_way_to_sessions() {
+    let fleet = Fleet::start("--hosts 1 --host-acu 8 --set acu.disk=1GiB");
+    if !fleet.has_cgroups() {
+        return;
+    }
+    let shop = fleet.api.running("shop", 1.5, 1.5);
+    shop.fill(Bytes::mib(620));
+    let group = fleet.engine(&shop).cgroup();
+    let take = |_| {
+        until("room for another session", || group.held_memory().unwrap(), |held| *held < Bytes::mib(768 - 48));
+        let mut session = shop.connect();
+        session.run(TAKE_15_MIB);
+        session
+    };
+    let mut sessions: Vec<_> = (0..16).map(take).collect();
+    assert!(sessions[0].buffer_pool() < Bytes::mib(448));
+    assert_eq!((group.memory_limit().unwrap(), group.out_of_memory_kills().unwrap()), (Bytes::mib(768), 0));
+}
+
 #[test]
 fn a_full_host_holds_growth_back_and_says_so() {
     let fleet = Fleet::start("--hosts 1 --host-acu 2");

@@ -13,11 +13,14 @@ use super::{EngineSample, KernelSample, MemoryPlan};
 
 /// An engine that has been silent for longer may be in trouble, and is not shrunk.
 pub(super) const FRESH_FOR: Duration = Duration::from_secs(3);
+const CPU_PERIOD: Duration = Duration::from_millis(100);
 /// One long query is not a load. Throttling counts once it has lasted this long.
 const PRESSED_AFTER: Duration = Duration::from_millis(190);
 const PRESSED_MEMORY: Duration = Duration::from_millis(400);
 /// Disk I/O this close to its bound is being held back.
 const DISK_PRESSED_SHARE: f64 = 0.9;
+/// Memory that is rising is planned for as it will be this much later, since making room takes time.
+const MEMORY_LOOKAHEAD: Duration = Duration::from_millis(400);
 /// vCPUs. An idle engine uses less.
 const BUSY_CORES: f64 = 0.005;
 
@@ -35,6 +38,8 @@ pub(super) struct Deciders {
     peak_working_set: Peak<Bytes>,
     /// The most of the cache that has been touched, which stays resident.
     resident_cache: Bytes,
+    measured_beside_cache: Bytes,
+    sessions_growing: bool,
     beside_cache: Peak<Bytes>,
     demand: PerResource,
     used: PerResource,
@@ -55,6 +60,8 @@ impl Deciders {
             working_set: WorkingSet::default(),
             peak_working_set: Peak::new(Duration::ZERO, Bytes::ZERO, ()),
             resident_cache: Bytes::ZERO,
+            measured_beside_cache: Bytes::ZERO,
+            sessions_growing: false,
             beside_cache: Peak::new(Duration::ZERO, LEAST_BESIDE_CACHE, ()),
             demand: PerResource::default(),
             used: PerResource::default(),
@@ -70,7 +77,9 @@ impl Deciders {
         // Each page has a descriptor too.
         self.resident_cache = self.resident_cache.max(touched.times(1.02)).min(sample.cache);
         // `held` is from before this sample, so a cache that is filling is not mistaken for sessions.
-        self.note_beside_cache(now, held - self.resident_cache, scaling);
+        let before = std::mem::replace(&mut self.measured_beside_cache, held - self.resident_cache);
+        self.sessions_growing = self.measured_beside_cache > before.max(LEAST_BESIDE_CACHE) + CACHE_UNIT;
+        self.note_beside_cache(now, self.measured_beside_cache, scaling);
 
         self.network.record(now, sample.network.as_f64());
         self.working_set.observe(now, sample);
@@ -101,7 +110,7 @@ impl Deciders {
         scaling: &Scaling,
     ) -> Option<PerResource> {
         let sample = sample?;
-        let cpu_pressed = self.note_cpu(now, sample);
+        let (cpu_pressed, soon_held) = (self.note_cpu(now, sample), self.project(now, sample.held));
         self.cpu.record(now, self.tenants_cpu.as_secs_f64());
         self.disk.record(now, sample.disk.as_f64());
         self.kernel = Some((now, sample));
@@ -126,7 +135,7 @@ impl Deciders {
             cpu: need(self.used.cpu, cpu_pressed),
             network: need(self.used.network, false),
             disk: need(disk, disk.share_of(rates) >= DISK_PRESSED_SHARE),
-            memory: self.memory_need(now, sample.held, capacity, scaling),
+            memory: self.memory_need(now, soon_held, capacity, scaling),
         };
         let fresh = self.engine.is_some_and(|(at, _)| now <= at + FRESH_FOR);
         (fresh || self.demand.largest().1 > capacity).then_some(self.demand)
@@ -141,9 +150,19 @@ impl Deciders {
         self.tenants_cpu += used.saturating_sub(own);
         let periods = sample.throttled_periods.saturating_sub(before.throttled_periods);
         let periods = u32::try_from(if own > used / 2 { 0 } else { periods });
-        let throttled = (Duration::from_millis(100) * periods.unwrap_or(u32::MAX)).min(elapsed);
+        let throttled = (CPU_PERIOD * periods.unwrap_or(u32::MAX)).min(elapsed);
         self.pressed_for = (self.pressed_for + throttled).saturating_sub(elapsed - throttled).min(PRESSED_MEMORY);
         !throttled.is_zero() && self.pressed_for >= PRESSED_AFTER
+    }
+
+    fn project(&self, now: Duration, held: Bytes) -> Bytes {
+        let (Some((then, before)), Some((_, engine))) = (self.kernel, self.engine) else { return held };
+        // A cache that is filling stops at its size. So unless sessions are known to be growing, only a rise past it counts.
+        let filled = engine.cache + self.measured_beside_cache.max(LEAST_BESIDE_CACHE);
+        let rise = held - if self.sessions_growing { before.held } else { before.held.max(filled) };
+        // A throttled engine allocates in a burst at the start of each CPU period, so a shorter time would mislead.
+        let elapsed = now.saturating_sub(then).max(CPU_PERIOD);
+        held + rise.times(MEMORY_LOOKAHEAD.div_duration_f64(elapsed))
     }
 
     fn memory_need(&mut self, now: Duration, held: Bytes, capacity: Acu, scaling: &Scaling) -> Acu {

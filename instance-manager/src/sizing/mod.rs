@@ -121,6 +121,7 @@ impl InstanceSizer {
             goal: self.targeting.goal(),
             cache: self.cache.filter(|_| !self.cache_resizing),
             held: self.deciders.held()?,
+            endangered: self.deciders.vital() > self.capacity,
         };
         // A failed shrink must not delay the raising of a bound.
         let raises = |step: &Step| matches!(step, Step::Bound(to) if *to > self.capacity);

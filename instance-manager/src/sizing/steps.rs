@@ -23,6 +23,8 @@ pub struct CacheStep {
     pub next: Bytes,
     /// Where the steps lead. An engine may go straight there when that is the gentler way.
     pub goal: Bytes,
+    /// Freeing the memory matters more than keeping the hot pages.
+    pub urgent: bool,
 }
 
 pub(super) struct Position {
@@ -34,6 +36,8 @@ pub(super) struct Position {
     /// `None` while it is unknown or changing.
     pub cache: Option<Bytes>,
     pub held: Bytes,
+    /// Sessions are about to reach the bound, and there is no time for small steps.
+    pub endangered: bool,
 }
 
 impl Position {
@@ -52,11 +56,16 @@ impl Position {
         }
         let aim = self.target.min(self.capacity);
         let wanted = plan.cache_for(aim);
-        if cache > wanted && (!fits(aim) || !plan.is_safe(self.held, aim)) {
+        if cache > wanted && (self.endangered || !fits(aim) || !plan.is_safe(self.held, aim)) {
             let step = cache.times(STEP_SHARE).max(LEAST_STEP);
             let next = (cache - step).round_down_to(CACHE_UNIT).max(wanted);
-            return Some(Step::Cache(CacheStep { next, goal: plan.cache_for(self.goal.min(aim)) }));
+            let (goal, urgent) = (plan.cache_for(self.goal.min(aim)), self.endangered);
+            return Some(Step::Cache(CacheStep { next: if urgent { goal } else { next }, goal, urgent }));
         }
-        (cache < wanted && self.goal >= self.capacity).then_some(Step::Cache(CacheStep { next: wanted, goal: wanted }))
+        (cache < wanted && self.goal >= self.capacity).then_some(Step::Cache(CacheStep {
+            next: wanted,
+            goal: wanted,
+            urgent: false,
+        }))
     }
 }

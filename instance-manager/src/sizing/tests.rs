@@ -106,9 +106,13 @@ impl Bench {
                 assert!(to > capacity || in_use < ACU.memory_of(to), "{in_use} is not free for a bound of {to}");
                 self.sizer.bounded(to);
             }
-            Step::Cache(CacheStep { next: size, .. }) => {
+            Step::Cache(CacheStep { next: size, urgent, .. }) => {
                 assert!(size < self.engine.cache || size < ACU.memory_of(capacity), "the bound comes before the cache");
-                assert!(self.engine.cache - size <= self.engine.cache.times(0.125).max(Bytes::mib(32)) + Bytes::mib(8));
+                assert!(
+                    urgent
+                        || self.engine.cache - size
+                            <= self.engine.cache.times(0.125).max(Bytes::mib(32)) + Bytes::mib(8)
+                );
                 (self.engine.cache, self.engine.cached) = (size, self.engine.cached.min(size));
                 self.sizer.cache_resizing();
                 self.sizer.cache_resized(self.now, Some(size));

@@ -142,11 +142,11 @@ impl Session for AdminSession {
         Ok(())
     }
 
-    fn resize_cache(&mut self, CacheStep { next, goal }: CacheStep) -> io::Result<Bytes> {
-        let mut size = next;
-        if next < self.size {
+    fn resize_cache(&mut self, step: CacheStep) -> io::Result<Bytes> {
+        let mut size = step.next;
+        if size < self.size {
             self.old_percent = None;
-            let shrunk = self.shrink(next, goal);
+            let shrunk = self.shrink(step);
             size = self.restore_cleaner().and(shrunk)?;
             self.cached = Bytes(self.pool_pages("DATABASE_PAGES")? * PAGE_BYTES);
             self.head.map_or(Ok(()), |head| self.protect(head))?;

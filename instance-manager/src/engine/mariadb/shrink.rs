@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use tidepool_model::Bytes;
 
 use super::session::AdminSession;
+use crate::sizing::CacheStep;
 
 pub(super) const PAGE_BYTES: u64 = 16 << 10;
 /// `innodb_lru_scan_depth`: the page cleaner keeps this many pages free. The default is 24 MiB's worth.
@@ -36,9 +37,9 @@ pub(super) fn is_loading(status: &str) -> bool {
 
 impl AdminSession {
     /// Gives the size that it chose: usually `next`, and never less than `goal`.
-    pub(super) fn shrink(&mut self, next: Bytes, goal: Bytes) -> io::Result<Bytes> {
+    pub(super) fn shrink(&mut self, CacheStep { next, goal, urgent }: CacheStep) -> io::Result<Bytes> {
         // Without drift, only the first pass is safe, so it goes all the way.
-        let size = if self.wait_for_drift()? { next } else { goal };
+        let size = if self.wait_for_drift(if urgent { Duration::ZERO } else { DRIFT_DEADLINE })? { next } else { goal };
         let size = self.without_needless_eviction(size)?;
         self.list_at_most(size)?;
         self.execute("SET GLOBAL innodb_buffer_pool_dump_now = ON")?;
@@ -52,7 +53,7 @@ impl AdminSession {
         ))?;
         let lost = cached.saturating_sub(self.pool_pages("DATABASE_PAGES")?);
         let protected = self.head.map_or(cached, |head| head.0 / PAGE_BYTES).max(cached / 2);
-        if lost > FREE_PAGES && cached - lost < protected {
+        if !urgent && lost > FREE_PAGES && cached - lost < protected {
             tracing::info!(lost, cached, "the shrink evicted pages that may be hot; loading them again");
             self.reload()?;
         }
@@ -91,10 +92,10 @@ impl AdminSession {
     }
 
     /// Whether enough pages have been moved to the front to push what was there into the old part.
-    fn wait_for_drift(&mut self) -> io::Result<bool> {
+    fn wait_for_drift(&mut self, deadline: Duration) -> io::Result<bool> {
         self.execute("SET GLOBAL innodb_old_blocks_pct = 95")?;
         let enough = self.pool_pages("PAGES_MADE_YOUNG + DATABASE_PAGES DIV 10")?;
-        self.poll(DRIFT_DEADLINE, |session| Ok(session.pool_pages("PAGES_MADE_YOUNG")? >= enough))
+        self.poll(deadline, |session| Ok(session.pool_pages("PAGES_MADE_YOUNG")? >= enough))
     }
 
     /// Has the page cleaner evict from the cold end. It acts only while under half of its target is free, so this frees
