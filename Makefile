@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build test test-quick test-full lint
+.PHONY: demo build test test-quick test-full lint bench-elastic
 
 demo:
 	scripts/setup.sh run
@@ -29,5 +29,9 @@ test-full:
 lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
-	$(CARGO) clippy --locked --workspace --all-targets -- --deny warnings
+	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
 	shellcheck scripts/*.sh .ci/run
+
+bench-elastic:
+	scripts/setup.sh bench
+	$(CARGO) bench --locked --features pinned-sizing --bench elastic -- $(ARGS)

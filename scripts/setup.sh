@@ -6,8 +6,8 @@ export PATH="$HOME/.cargo/bin:$PATH:/usr/sbin"
 
 readonly purpose="${1:-}"
 case "$purpose" in
-build | run | test | lint) ;;
-*) echo "usage: $0 build|run|test|lint" >&2 && exit 2 ;;
+build | run | test | lint | bench) ;;
+*) echo "usage: $0 build|run|test|lint|bench" >&2 && exit 2 ;;
 esac
 rust_version="$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
 readonly rust_version
@@ -41,13 +41,17 @@ if ! has_rust && ! command -v rustup >/dev/null; then
     need curl command -v curl
     need ca-certificates test -e /etc/ssl/certs/ca-certificates.crt
 fi
-if [[ $purpose == run || $purpose == test ]]; then
+if [[ $purpose == run || $purpose == test || $purpose == bench ]]; then
     # The -core packages bring no system service.
     need mariadb-server-core command -v mariadbd
     need mariadb-client-core command -v my_print_defaults
 fi
 if [[ $purpose == test ]]; then
     need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+fi
+if [[ $purpose == bench ]]; then
+    need sysbench command -v sysbench
+    need haproxy command -v haproxy
 fi
 if [[ $purpose == lint ]]; then
     need shellcheck command -v shellcheck

@@ -161,6 +161,10 @@ impl Control {
     fn tick(&mut self) {
         let Some(engine) = self.engine.as_ref().filter(|_| self.ready) else { return };
         let now = self.now();
+        #[cfg(feature = "pinned-sizing")]
+        if let Some(capacity) = self.dir.pinned_capacity() {
+            self.sizer.pin(capacity);
+        }
         let sample = self.confinement.sample(engine.process.pid, self.own_thread);
         self.sizer.observe_kernel(now, sample.inspect_err(|error| tracing::debug!(%error, "no sample")).ok());
 

@@ -78,6 +78,12 @@ impl RunDir {
         self.0.join("manager.lock")
     }
 
+    /// Lets a benchmark choose the size by another formula, and have it reached by the same steps.
+    #[cfg(feature = "pinned-sizing")]
+    pub(crate) fn pinned_capacity(&self) -> Option<Acu> {
+        std::fs::read_to_string(self.0.join("pinned")).ok()?.parse().ok().map(Acu::from_f64)
+    }
+
     pub fn with_socket<T>(&self, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         with_short_path(&self.0, "manager.sock", using)
     }

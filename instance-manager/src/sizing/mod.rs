@@ -98,6 +98,12 @@ impl InstanceSizer {
         (self.range, self.scaling) = (range, scaling);
     }
 
+    /// Holds until the next `configure`.
+    #[cfg(feature = "pinned-sizing")]
+    pub fn pin(&mut self, capacity: Acu) {
+        self.range = AcuRange { min: capacity, max: capacity };
+    }
+
     /// `None` is a sample that failed.
     pub fn observe_kernel(&mut self, now: Duration, sample: Option<KernelSample>) {
         let rates = self.capacity.min(self.range.max);

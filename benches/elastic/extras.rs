@@ -1,0 +1,125 @@
+//! The measurements that need no schedule.
+
+use std::fs;
+use std::net::TcpListener;
+use std::process::Command;
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use procfs::process::Process;
+use serde_json::json;
+use tidepool_model::Bytes;
+
+use crate::report::median;
+use crate::rig::{RANGE, Rig, SMALL_SET, pin_to_core};
+use crate::schedule::full_rate;
+use crate::support::{Daemon, Database, eventually};
+use crate::sysbench::Load;
+
+const GATEWAY_ROUNDS: usize = 5;
+const WAKES: usize = 20;
+
+/// Both proxies share a core with the clients, so whatever one spends is missing from its rate.
+pub fn gateway(rig: &Rig, length: Duration) {
+    rig.pin_and_wait(RANGE.max);
+    let engine_port: u16 = rig.database.connect().one("SELECT @@port");
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let config = format!(
+        "defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n\
+         listen database\n bind 127.0.0.1:{port}\n server engine 127.0.0.1:{engine_port}\n"
+    );
+    let scratch = rig.fleet.scratch();
+    fs::write(scratch.join("haproxy.cfg"), config).unwrap();
+    let mut command = Command::new("haproxy");
+    let _haproxy = Daemon::start(
+        command.current_dir(scratch).args(["-f", "haproxy.cfg"]),
+        &scratch.join("haproxy.log"),
+        Signal::SIGTERM,
+    );
+    let through_haproxy = Database { port, ..rig.database.clone() };
+    eventually("HAProxy", || through_haproxy.try_connect().is_ok());
+
+    let queries = |database: &Database| {
+        Load { script: "oltp_point_select", hot: SMALL_SET, rate: 0, length }.run(database, scratch).transactions
+    };
+    let connections = |database: &Database| {
+        let end = Instant::now() + length;
+        let client = || std::iter::from_fn(|| (Instant::now() < end).then(|| database.connect())).count();
+        thread::scope(|scope| {
+            [(); 8].map(|()| scope.spawn(client)).map(|client| client.join().unwrap()).iter().sum::<usize>() as f64
+        })
+    };
+    for (what, count) in [("queries", &queries as &dyn Fn(&Database) -> f64), ("connections", &connections)] {
+        let rounds: Vec<_> = (0..GATEWAY_ROUNDS).map(|_| (count(&rig.database), count(&through_haproxy))).collect();
+        let rate = median(rounds.iter().map(|(ours, _)| ours / length.as_secs_f64()));
+        let ratio = median(rounds.iter().map(|(ours, theirs)| ours / theirs));
+        println!("gateway: {rate:.0} {what} a second, {ratio:.2}x HAProxy");
+    }
+}
+
+pub fn wake(rig: &Rig) {
+    let api = &rig.fleet.api;
+    // Several, so that they wait for their pauses together. They wake one at a time.
+    let clusters = ["a", "b", "c", "d", "e"].map(|name| api.running(name, 0.0, RANGE.max.as_f64()));
+    for cluster in &clusters {
+        cluster.connect().run("CREATE TABLE kept (id INT PRIMARY KEY) SELECT seq AS id FROM seq_1_to_10000");
+        api.change(cluster, json!({"auto_pause_seconds": 5}));
+    }
+    let mut times = Vec::new();
+    while times.len() < WAKES {
+        clusters
+            .iter()
+            .for_each(|it| drop(api.wait_for_instance(it, "a pause", |instance| instance["state"] == "paused")));
+        for cluster in &clusters {
+            let began = Instant::now();
+            assert_eq!(cluster.connect().one::<u32>("SELECT id FROM kept WHERE id = 7"), 7);
+            times.push(began.elapsed());
+            sleep(Duration::from_millis(300));
+        }
+    }
+    clusters
+        .iter()
+        .for_each(|cluster| drop(api.call(&format!("DELETE /v1/clusters/{}", cluster.name), json!({})).ok()));
+    times.sort();
+    println!(
+        "paused to first answer: {:.0?} at the median, {:.0?} at p95",
+        times[WAKES / 2],
+        times[WAKES * 95 / 100 - 1]
+    );
+}
+
+pub fn manager(rig: &Rig, length: Duration) {
+    rig.unpin();
+    sleep(Duration::from_secs(3));
+    let pid = rig.fleet.instance_manager(&rig.database);
+    pin_to_core(pid, 1);
+    let process = Process::new(pid.0).unwrap();
+    let cpu = || {
+        Duration::from_nanos(process.tasks().unwrap().map(|it| it.unwrap().schedstat().unwrap().sum_exec_runtime).sum())
+    };
+    let before = cpu();
+    sleep(length);
+    let share = (cpu() - before).div_duration_f64(length);
+    let private = Bytes(process.status().unwrap().rssanon.unwrap() << 10);
+    println!("idle instance manager: {private} of private memory, {:.2}% of a core", share * 100.0);
+}
+
+/// After a phase in which to settle, five phases at a quarter of full throughput.
+pub fn steady(rig: &Rig, phase: Duration) {
+    let load = Load::read_only(SMALL_SET, full_rate(rig) / 4, phase * 6);
+    rig.unpin();
+    let (began, mut sizes) = (Instant::now(), Vec::new());
+    thread::scope(|scope| {
+        scope.spawn(|| load.run(&rig.database, rig.fleet.scratch()));
+        sleep(phase);
+        while began.elapsed() < phase * 6 {
+            sizes.push(rig.capacity());
+            sleep(Duration::from_millis(100));
+        }
+    });
+    sizes.dedup();
+    let turns = sizes.windows(3).filter(|three| (three[0] < three[1]) != (three[1] < three[2])).count();
+    let sizes: Vec<_> = sizes.iter().map(ToString::to_string).collect();
+    println!("steady load: {turns} changes of direction, through {} ACU", sizes.join(", "));
+}

@@ -1,0 +1,157 @@
+//! One pass of the seven phases, under one policy.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
+use std::time::{Duration, Instant};
+
+use mysql::prelude::Queryable;
+use procfs::process::Process;
+use tidepool_model::Bytes;
+use tidepool_platform::now;
+
+use crate::baselines::{self, Policy, Second};
+use crate::rig::{ACU, PAGE, RANGE, Rig, SHRINK_AFTER, SMALL_SET};
+use crate::sysbench::{Load, Outcome};
+
+const LARGE_SET: Bytes = Bytes::gib(1);
+const FALLEN_SET: Bytes = Bytes::mib(100);
+const BURST: Duration = Duration::from_secs(5);
+const BURST_EVERY: Duration = Duration::from_secs(20);
+const RAMP_WATCHED: Duration = Duration::from_secs(4);
+const RAMP_WINDOW: Duration = Duration::from_millis(200);
+
+/// One sysbench run within a pass.
+pub struct Stretch {
+    pub phase: &'static str,
+    pub from_second: usize,
+    pub hot: Bytes,
+    pub outcome: Outcome,
+}
+
+pub struct Run {
+    pub policy: Policy,
+    pub seconds: Vec<Second>,
+    pub stretches: Vec<Stretch>,
+    pub acu_seconds: f64,
+    /// As the CPU step begins: seconds since sysbench was started, and the rate in the window that ends then.
+    pub ramp: Vec<(f64, f64)>,
+    /// The share of the fallen hot set that was read from disk once a shrink could have begun.
+    pub read_again: f64,
+    /// Absent if the scan outlasted its phase.
+    pub scan_ended_second: Option<usize>,
+}
+
+pub fn full_rate(rig: &Rig) -> u64 {
+    rig.pin_and_wait(RANGE.max);
+    rig.read_rows_in(SMALL_SET);
+    let seconds = 10;
+    let outcome = Load::read_only(SMALL_SET, 0, Duration::from_secs(seconds)).run(&rig.database, rig.fleet.scratch());
+    Bytes::from_f64(outcome.transactions).0 / seconds
+}
+
+pub fn run(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, primer: Option<&Run>) -> Run {
+    // Every pass begins with the same small, warm cache.
+    rig.pin_and_wait(RANGE.min);
+    rig.read_rows_in(SMALL_SET);
+    let primer = primer.map_or(&[][..], |run| &run.seconds);
+    match baselines::choose(policy, &[], primer) {
+        Some(capacity) => rig.pin_and_wait(capacity),
+        None => rig.unpin(),
+    }
+    let (began, began_at, ended) = (Instant::now(), now(), AtomicBool::new(false));
+    let mut run = thread::scope(|scope| {
+        let watcher = scope.spawn(|| watch(rig, policy, primer, began, &ended));
+        let mut run = drive(rig, policy, phase, full_rate, began);
+        ended.store(true, Ordering::Relaxed);
+        run.seconds = watcher.join().unwrap();
+        run
+    });
+    // The host reports its meter every second.
+    sleep(Duration::from_secs(2));
+    let usage = rig.fleet.api.get(&format!("/v1/clusters/bench/usage?from={began_at}&to={}", began_at + phase * 7));
+    run.acu_seconds = usage["acu_seconds"].as_f64().unwrap();
+    run
+}
+
+fn wait_until(moment: Instant) {
+    sleep(moment.saturating_duration_since(Instant::now()));
+}
+
+fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Instant) -> Run {
+    let second = || usize::try_from(began.elapsed().as_secs()).unwrap();
+    let load = |name, at: Duration, hot, rate, length| {
+        wait_until(began + at);
+        let from_second = second();
+        let outcome = Load::read_only(hot, rate, length).run(&rig.database, rig.fleet.scratch());
+        Stretch { phase: name, from_second, hot, outcome }
+    };
+    let (cpu_step, ramp) = thread::scope(|scope| {
+        let ramp = scope.spawn(|| watch_ramp(rig, began + phase));
+        (load("CPU step", phase, SMALL_SET, 0, phase), ramp.join().unwrap())
+    });
+    let large = load("1 GiB hot", phase * 2, LARGE_SET, full_rate / 4, phase);
+    let (fallen, read_before) = thread::scope(|scope| {
+        let read_before = scope.spawn(|| {
+            wait_until(began + phase * 3 + SHRINK_AFTER.min(phase / 2));
+            rig.counter("Innodb_pages_read")
+        });
+        (load("100 MiB hot", phase * 3, FALLEN_SET, full_rate / 4, phase), read_before.join().unwrap())
+    });
+    let read_again = (rig.counter("Innodb_pages_read") - read_before) as f64 / (FALLEN_SET.0 / PAGE.0) as f64;
+
+    let left = (began + phase * 5).saturating_duration_since(Instant::now()).as_secs_f64().max(0.1);
+    let scan = format!("SET STATEMENT max_statement_time = {left:.1} FOR SELECT SUM(k) FROM sbtest1");
+    let scan_ended_second = rig.database.connect().0.query_drop(scan).ok().map(|()| second());
+
+    let mut stretches = vec![cpu_step, large, fallen];
+    let starts = (0..).map(|burst| BURST_EVERY * burst).take_while(|at| *at + BURST <= phase);
+    stretches.extend(starts.map(|at| load("bursts", phase * 5 + at, SMALL_SET, 0, BURST)));
+    wait_until(began + phase * 7);
+    Run { policy, seconds: Vec::new(), stretches, acu_seconds: 0.0, ramp, read_again, scan_ended_second }
+}
+
+/// sysbench reports only each second, so the engine's own count of commits is read instead.
+fn watch_ramp(rig: &Rig, step_at: Instant) -> Vec<(f64, f64)> {
+    wait_until(step_at - RAMP_WINDOW);
+    let mut session = rig.database.connect();
+    let mut last = (step_at, session.counter("Com_commit"));
+    let mut ramp = Vec::new();
+    while last.0 < step_at + RAMP_WATCHED {
+        wait_until(last.0 + RAMP_WINDOW);
+        let (commits, at) = (session.counter("Com_commit"), Instant::now());
+        ramp.push(((at - step_at).as_secs_f64(), (commits - last.1) as f64 / (at - last.0).as_secs_f64()));
+        last = (at, commits);
+    }
+    ramp
+}
+
+/// Records each second, and acts for a baseline.
+fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &AtomicBool) -> Vec<Second> {
+    const LOOKS: u32 = 5;
+    let engine = Process::new(rig.engine.0).unwrap();
+    let runnable = || {
+        let threads = engine.tasks().unwrap().flatten().filter_map(|thread| thread.stat().ok());
+        threads.filter(|stat| matches!(stat.state, 'R' | 'D')).count() as f64
+    };
+    let (mut seconds, mut cpu, mut next) = (Vec::new(), rig.group.cpu().unwrap().used, began);
+    while !ended.load(Ordering::Relaxed) {
+        let mut look = |_| {
+            next += Duration::from_secs(1) / LOOKS;
+            wait_until(next);
+            runnable() / f64::from(LOOKS)
+        };
+        let runnable = (0..LOOKS).map(&mut look).sum();
+        let before = std::mem::replace(&mut cpu, rig.group.cpu().unwrap().used);
+        let sizing = rig.fleet.api.explain(&rig.database)["sizing"].take();
+        seconds.push(Second {
+            capacity: rig.capacity(),
+            cores: (cpu - before).as_secs_f64(),
+            held: rig.group.held_memory().unwrap(),
+            runnable,
+            working_set: Bytes(sizing["working_set_bytes"].as_u64().unwrap_or_default()),
+            memory_used: ACU.memory.times(sizing["used_acu"]["memory"].as_f64().unwrap_or_default()),
+        });
+        baselines::choose(policy, &seconds, primer).inspect(|capacity| rig.pin(*capacity));
+    }
+    seconds
+}
