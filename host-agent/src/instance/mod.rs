@@ -11,14 +11,15 @@ mod backoff;
 mod link;
 mod pause;
 mod reservation;
+mod status;
+mod stopping;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidepool_model::protocol::gateway::Call;
-use tidepool_model::protocol::host::{Assignment, InstanceReport, Intent, Standing};
+use tidepool_model::protocol::host::{Assignment, Intent, Standing};
 use tidepool_model::protocol::manager::{Claim, Sizing, ToAgent, ToManager};
 use tidepool_model::{Acu, InstanceId, Span};
 use tokio::sync::{Notify, watch};
@@ -282,54 +283,6 @@ impl Owner {
         }
     }
 
-    /// Returns once nothing of the instance runs. Past the deadline it is killed, which loses no commit.
-    async fn stop(&mut self) {
-        if self.presence().any() {
-            tracing::info!("stopping");
-            self.stand(Standing::Stopping, None);
-            self.balance();
-            let moves = self.order.rules.moves.clone();
-            let grace = if self.order.shutting_down || self.paused { Span::default() } else { moves.session_grace };
-            if timeout(*grace + *moves.stop_deadline, self.stop_cleanly(grace)).await.is_err() {
-                let message = format!("The engine did not stop within {}, and was killed.", moves.stop_deadline);
-                tracing::warn!("{message}");
-                self.host.in_journal(|journal| journal.event(&self.id, "engine_killed", message));
-            }
-            while self.presence().any() {
-                block_in_place(|| self.host.driver.kill(&self.id));
-                sleep(POLL_EVERY * 10).await;
-            }
-            self.stopped_at = Some(std::time::Instant::now());
-        }
-        self.ended();
-    }
-
-    async fn stop_cleanly(&mut self, grace: Span) {
-        while self.presence().any() {
-            if self.connect().await.is_ok()
-                && self.send(&ToManager::Stop { grace }).await.is_ok()
-                && let Some(link) = &mut self.link
-            {
-                while link.receive().await.is_ok() {}
-            }
-            self.link = None;
-            sleep(POLL_EVERY).await;
-            if self.presence().engine {
-                sleep(RETRY_EVERY).await;
-            }
-        }
-    }
-
-    /// Nothing of the instance runs any more.
-    fn ended(&mut self) {
-        (self.link, self.port, self.claim, self.bounds, self.sizing) = (None, None, None, None, None);
-        self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
-        self.has_data = self.host.volumes.has_data(&self.id);
-        if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {
-            tracing::warn!(%error, "cannot clean up");
-        }
-    }
-
     /// Ends the task, unless a new order has come meanwhile.
     fn leave(&mut self) -> bool {
         if self.order.assignment.is_none()
@@ -349,41 +302,5 @@ impl Owner {
 
     fn presence(&self) -> Presence {
         self.host.driver.presence(&self.id)
-    }
-
-    fn stand(&mut self, standing: Standing, problem: Option<String>) {
-        (self.standing, self.problem) = (standing, problem);
-        self.publish();
-    }
-
-    fn publish(&self) {
-        let port = self.port.filter(|_| self.standing == Standing::Running);
-        let books = self.host.books();
-        let report = InstanceReport {
-            instance: self.id.clone(),
-            generation: self.order.assignment.as_ref().map_or(0, |assignment| assignment.generation),
-            standing: self.standing,
-            problem: self.problem.clone(),
-            address: port.map(|port| SocketAddr::new(self.host.facts.address.ip(), port)),
-            capacity: books.ledger.capacity(&self.id),
-            reserved: books.ledger.reserved(&self.id).unwrap_or_default(),
-            held_back: books.ledger.held_back(&self.id).map(|why| why.to_string()),
-            awake_because: self.awake_because(),
-            has_data: self.has_data,
-            restarts: self.restarts,
-            sizing: self.sizing.clone(),
-        };
-        drop(books);
-
-        // Measurements can wait for the next heartbeat.
-        let headline = |report: &InstanceReport| {
-            let sized = report.sizing.as_ref().map(|sizing| (sizing.capacity, sizing.target, sizing.connections > 0));
-            (report.generation, report.standing, report.capacity, report.reserved, sized)
-        };
-        let latest = headline(&report);
-        let before = self.status.send_replace(Status { report: Some(report), stopped_at: self.stopped_at });
-        if before.report.as_ref().map(headline) != Some(latest) {
-            self.host.news.notify_one();
-        }
     }
 }
