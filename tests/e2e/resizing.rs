@@ -108,6 +108,29 @@ fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
     assert!(read_again < hot_pages / 10, "{read_again} of {hot_pages} hot pages were read again");
 }
 
+#[test]
+fn network_and_disk_traffic_each_raise_capacity() {
+    // With so much CPU and so little I/O in an ACU, only the traffic can be the reason for a size.
+    let flags = "up --hosts 1 --host-acu 8 --acu-memory 512MiB --acu-cpu 8 --set acu.network=1MiB --set acu.disk=1MiB";
+    let fleet = Fleet::start_with(tidepool(flags), scratch_dir());
+    let loads = [
+        ("talker", "SELECT REPEAT('x', 2000000)", "network need"),
+        ("scribe", "REPLACE INTO notes VALUES (1, REPEAT(UUID(), 10000))", "disk I/O need"),
+    ];
+    for (name, statement, cause) in loads {
+        let database = fleet.api.running(name, 0.5, 2.0);
+        let mut session = database.connect();
+        session.run("CREATE TABLE notes (id INT PRIMARY KEY, body MEDIUMBLOB)");
+        let explanation = || {
+            session.run(statement);
+            fleet.api.explain(&database)
+        };
+        until(cause, explanation, |it| {
+            it["instance"]["capacity_acu"] == 2 && it["why_this_size"].to_string().contains(cause)
+        });
+    }
+}
+
 const TAKE_15_MIB: &str =
     "CREATE TEMPORARY TABLE own ENGINE = MEMORY SELECT CAST(seq AS BINARY(250)) AS body FROM seq_1_to_60000";
 
