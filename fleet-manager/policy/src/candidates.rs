@@ -1,7 +1,5 @@
 //! Step 2: which instance leaves a host.
 
-use std::time::Duration;
-
 use tidepool_model::{Choice, Resource};
 
 use crate::choose::{Chooser, Rule, Score, require};
@@ -16,7 +14,6 @@ const CANNOT_CONVERGE: Rule = Rule("cannot_converge", "not in a state to be move
 const NO_RELIEF: Rule = Rule("no_relief", "uses too little of the hot resource");
 const NO_DESTINATION: Rule = Rule("no_destination", "no other host can take it");
 
-pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(30);
 /// Of the hot resource on its host.
 const LEAST_RELIEF: f64 = 0.01;
 /// Under a third, so that a larger reservation wins even if it is all in use.
@@ -63,7 +60,7 @@ impl Fleet<'_> {
             (instance.moving_to.is_none() && !instance.departing, MOVING),
             (!instance.opted_out, OPTED_OUT),
             (rested || heat.is_none(), MOVED_LATELY),
-            (instance.move_failed_at.is_none_or(|at| self.now.since(at) >= RETRY_AFTER), FAILED_LATELY),
+            (!instance.move_failed_lately(self.now), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),
             (heat.is_none() || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
         ])?;

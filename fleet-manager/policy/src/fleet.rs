@@ -6,7 +6,6 @@ use tidepool_model::api::Stuck;
 use tidepool_model::settings::Settings;
 use tidepool_model::{Acu, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
 
-use crate::candidates::RETRY_AFTER;
 use crate::heat::Load;
 use crate::{Heat, Host, Instance, Purpose, Snapshot};
 
@@ -103,8 +102,8 @@ impl<'a> Fleet<'a> {
     /// For an instance whose host has no room to start it. It has no connections to break, so it cannot opt out.
     pub fn start_elsewhere(&mut self, instance: &InstanceId) -> Option<Move> {
         let index = self.known(instance).ok()?;
-        let Instance { moving_to, move_failed_at, .. } = &self.instances[index];
-        if moving_to.is_some() || move_failed_at.is_some_and(|at| self.now.since(at) < RETRY_AFTER) {
+        let instance = &self.instances[index];
+        if instance.moving_to.is_some() || instance.move_failed_lately(self.now) {
             return None;
         }
         self.move_off(index, Purpose::Evacuation, "Its host had no room to start it. ").ok()

@@ -1,6 +1,10 @@
 //! What the policy is told.
 
+use std::time::Duration;
+
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Timestamp};
+
+const RETRY_MOVE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -58,4 +62,10 @@ pub struct Instance {
     pub moves: u32,
     pub moved_at: Option<Timestamp>,
     pub move_failed_at: Option<Timestamp>,
+}
+
+impl Instance {
+    pub(crate) fn move_failed_lately(&self, now: Timestamp) -> bool {
+        self.move_failed_at.is_some_and(|at| now.since(at) < RETRY_MOVE_AFTER)
+    }
 }

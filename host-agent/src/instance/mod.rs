@@ -63,7 +63,6 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         bounds: None,
         sizing: None,
         has_data: false,
-        restarts: 0,
         stopped_at: None,
         backoff: Backoff::default(),
     };
@@ -94,7 +93,6 @@ struct Owner {
     bounds: Option<Bounds>,
     sizing: Option<Sizing>,
     has_data: bool,
-    restarts: u32,
     stopped_at: Option<std::time::Instant>,
     backoff: Backoff,
 }
@@ -165,7 +163,6 @@ impl Owner {
         let (kind, message) = if self.presence().engine {
             ("manager_restarted", format!("Its instance manager failed, and the engine runs on: {failure}."))
         } else {
-            self.restarts += 1;
             self.ended();
             self.stand(Standing::Restarting, Some(failure.to_string()));
             ("engine_failed", format!("The engine failed, and starts again in {}: {failure}.", Span(pause)))

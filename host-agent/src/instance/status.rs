@@ -27,7 +27,6 @@ impl Owner {
             held_back: books.ledger.held_back(&self.id).map(|why| why.to_string()),
             awake_because: self.awake_because(),
             has_data: self.has_data,
-            restarts: self.restarts,
             sizing: self.sizing.clone(),
         };
         drop(books);

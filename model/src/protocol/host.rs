@@ -128,7 +128,6 @@ pub struct InstanceReport {
     /// For a running instance that may pause.
     pub awake_because: Option<String>,
     pub has_data: bool,
-    pub restarts: u32,
     pub sizing: Option<Sizing>,
 }
 
