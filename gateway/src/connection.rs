@@ -21,7 +21,7 @@ pub async fn serve(mut client: TcpStream, call: Call, endpoint: Arc<Endpoint>) {
         Ok(Some(mut engine)) => {
             metrics::counter!("tidepool_gateway_connections_total", "outcome" => "served").increment(1);
             let _open = endpoint.open.enter();
-            client.set_nodelay(true).and(engine.set_nodelay(true)).ok();
+            engine.set_nodelay(true).ok();
             // Either side may reset its connection, which is no fault of ours.
             tokio::io::copy_bidirectional_with_sizes(&mut client, &mut engine, BUFFER_BYTES, BUFFER_BYTES).await.ok();
         }

@@ -118,9 +118,10 @@ impl Gateway {
 
     fn open(&self, port: u16, endpoint: &Arc<Endpoint>) -> Result<JoinHandle<()>, String> {
         let listener = listen(SocketAddr::new(self.settings.bind, port)).map_err(|error| error.to_string())?;
-        // Connections inherit this. Without it a client that vanished would keep its locks for hours, because the
+        // Connections inherit both. Without keepalive a client that vanished would keep its locks for hours, because the
         // engine sees only the gateway.
-        SockRef::from(&listener).set_tcp_keepalive(&KEEPALIVE).map_err(|error| error.to_string())?;
+        let socket = SockRef::from(&listener);
+        socket.set_tcp_keepalive(&KEEPALIVE).and(socket.set_tcp_nodelay(true)).map_err(|error| error.to_string())?;
         Ok(tokio::spawn(accept(listener, endpoint.clone())))
     }
 }
