@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 use procfs::process::Process;
 use serde_json::json;
-use tidepool_model::Bytes;
+use tidepool_model::{Acu, Bytes};
 
 use crate::report::median;
-use crate::rig::{RANGE, Rig, SMALL_SET, pin_to_core};
-use crate::schedule::full_rate;
+use crate::rig::{PAGE, RANGE, Rig, SHRINK_AFTER, SMALL_SET, pin_to_core, rows_in};
+use crate::schedule::{FALLEN_SET, full_rate};
 use crate::support::{Daemon, Database, eventually};
 use crate::sysbench::Load;
 
@@ -98,11 +98,51 @@ pub fn manager(rig: &Rig, length: Duration) {
     let cpu = || {
         Duration::from_nanos(process.tasks().unwrap().map(|it| it.unwrap().schedstat().unwrap().sum_exec_runtime).sum())
     };
-    let before = cpu();
-    sleep(length);
-    let share = (cpu() - before).div_duration_f64(length);
-    let private = Bytes(process.status().unwrap().rssanon.unwrap() << 10);
-    println!("idle instance manager: {private} of private memory, {:.2}% of a core", share * 100.0);
+    let percent = || {
+        let before = cpu();
+        sleep(length);
+        (cpu() - before).div_duration_f64(length) * 100.0
+    };
+    let alone = percent();
+    let _open = rig.database.connect();
+    let (connected, private) = (percent(), Bytes(process.status().unwrap().rssanon.unwrap() << 10));
+    println!(
+        "idle instance manager: {private} of private memory, {alone:.2}% of a core, {connected:.2}% with a connection open"
+    );
+}
+
+/// Over and over, fills the cache with cold pages and then shrinks it under load.
+pub fn shrinks(rig: &Rig, length: Duration) {
+    let full_rate = full_rate(rig);
+    for (script, rate) in [("oltp_read_only", full_rate / 4), ("oltp_read_write", full_rate / 10)] {
+        rig.pin_and_wait(RANGE.min);
+        rig.pin_and_wait(RANGE.max);
+        rig.read_rows_in(FALLEN_SET);
+        // A stretch that is scanned again while it is still cached would be hot itself.
+        let mut cold =
+            [128..1088, 1088..2048].map(|mib| (rows_in(Bytes::mib(mib.start)), rows_in(Bytes::mib(mib.end))));
+        let mut read_again = Vec::new();
+        thread::scope(|scope| {
+            let load = Load { script, hot: FALLEN_SET, rate, length };
+            let load = scope.spawn(move || load.run(&rig.database, rig.fleet.scratch()));
+            sleep(Duration::from_secs(10));
+            while !load.is_finished() {
+                rig.pin_and_wait(RANGE.max);
+                cold.reverse();
+                let (from, to) = cold[0];
+                rig.database.connect().run(&format!("SELECT SUM(k) FROM sbtest1 WHERE id BETWEEN {from} AND {to}"));
+                // As long as Tidepool's own sizing would wait.
+                sleep(SHRINK_AFTER.mul_f64(0.85));
+                let before = rig.counter("Innodb_pages_read");
+                rig.pin_and_wait(Acu::from_milli(1500));
+                sleep(Duration::from_secs(2));
+                let pages = rig.counter("Innodb_pages_read") - before;
+                read_again.extend((!load.is_finished()).then(|| pages as f64 / (FALLEN_SET.0 / PAGE.0) as f64 * 100.0));
+            }
+        });
+        let mean = read_again.iter().sum::<f64>() / read_again.len() as f64;
+        println!("shrinks under {script}: {mean:.1}% of the hot pages read again, the mean of {read_again:.1?}");
+    }
 }
 
 /// After a phase in which to settle, five phases at a quarter of full throughput.

@@ -3,6 +3,7 @@
 mod baselines;
 mod chart;
 mod extras;
+mod ramp;
 mod report;
 mod rig;
 mod schedule;
@@ -21,6 +22,8 @@ use self::rig::Rig;
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
     Schedule,
+    Steps,
+    Shrinks,
     Steady,
     Wake,
     Gateway,
@@ -29,7 +32,7 @@ enum Part {
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(long, value_delimiter = ',', default_value = "gateway,wake,manager,schedule,steady")]
+    #[arg(long, value_delimiter = ',', default_value = "gateway,wake,manager,steps,schedule,steady,shrinks")]
     parts: Vec<Part>,
     /// static-max always runs, since the others are measured against it.
     #[arg(long, value_delimiter = ',', default_value = "tidepool,static-min,neon,vpa")]
@@ -48,12 +51,14 @@ struct Arguments {
 fn main() {
     let Arguments { parts, policies, rounds, phase_seconds, .. } = Arguments::parse();
     let phase = Duration::from_secs(phase_seconds);
-    let rig = Rig::start(parts.contains(&Part::Schedule));
+    let rig = Rig::start(parts.contains(&Part::Schedule) || parts.contains(&Part::Shrinks));
     for part in parts {
         match part {
             Part::Gateway => extras::gateway(&rig, phase / 12),
             Part::Wake => extras::wake(&rig),
             Part::Manager => extras::manager(&rig, phase / 3),
+            Part::Steps => ramp::steps(&rig),
+            Part::Shrinks => extras::shrinks(&rig, phase * 4),
             Part::Steady => extras::steady(&rig, phase),
             Part::Schedule => compare(&rig, &policies, rounds, phase),
         }
@@ -68,8 +73,8 @@ fn compare(rig: &Rig, policies: &[Policy], rounds: usize, phase: Duration) {
             .iter()
             .filter(|policy| **policy != Policy::StaticMax && (round == 0 || **policy == Policy::Tidepool));
         for &policy in [Policy::StaticMax].iter().chain(due) {
-            eprintln!("round {} of {rounds}: {}", round + 1, policy.name());
             let run = schedule::run(rig, policy, phase, full_rate, runs.first());
+            println!("round {} of {rounds}, {}", round + 1, report::summary(&run, phase));
             runs.push(run);
         }
     }

@@ -1,10 +1,12 @@
 //! The comparison, as ratios to static-max and to the ideal in the same run.
 
+use std::time::Duration;
+
 use comfy_table::{Table, presets};
 use tidepool_model::{Bytes, Resource};
 
 use crate::baselines::Policy;
-use crate::rig::{ACU, RANGE};
+use crate::rig::{ACU, RANGE, SHRINK_AFTER};
 use crate::schedule::Run;
 
 /// The least that MariaDB has been seen to need beside its cache under load.
@@ -36,11 +38,18 @@ fn transactions(run: &Run) -> f64 {
     run.stretches.iter().map(|stretch| stretch.outcome.transactions).sum()
 }
 
-/// Seconds from the end of the scan until capacity is no more than it was before.
-fn back_after_scan(run: &Run) -> Option<f64> {
-    let (fallen, ended) = (&run.stretches[2], run.scan_ended_second?);
-    let before = run.seconds.get(fallen.from_second + fallen.outcome.per_second.len() - 2)?.capacity;
-    run.seconds.get(ended..)?.iter().position(|second| second.capacity <= before).map(|seconds| seconds as f64)
+/// The ideal, with each size kept for `scaling.shrink_after`: the least that a policy which waits so long can bill.
+fn ideal_held(static_max: &Run) -> f64 {
+    let (ideal, window) = (ideal(static_max), usize::try_from(SHRINK_AFTER.as_secs()).unwrap());
+    (0..ideal.len()).map(|at| ideal[at.saturating_sub(window)..=at].iter().copied().fold(0.0, f64::max)).sum()
+}
+
+/// One pass on its own, which shows the noise between passes and where the ACU-seconds went.
+pub fn summary(run: &Run, phase: Duration) -> String {
+    let phases = run.seconds.chunks_exact(usize::try_from(phase.as_secs()).unwrap());
+    let billed: Vec<f64> = phases.map(|phase| phase.iter().map(|second| second.capacity.as_f64()).sum()).collect();
+    let (name, done) = (run.policy.name(), transactions(run));
+    format!("{name}: {done:.0} transactions, {:.0} ACU-seconds; by phase {billed:.0?}", run.acu_seconds)
 }
 
 pub fn print(runs: &[Run]) {
@@ -48,8 +57,8 @@ pub fn print(runs: &[Run]) {
     let most = of(Policy::StaticMax, &transactions);
     let least = of(Policy::StaticMax, &|run| ideal(run).iter().sum());
     let full_rate = of(Policy::StaticMax, &|run| median(run.stretches[0].outcome.per_second.iter().copied()));
-    let reached =
-        |run: &Run| run.ramp.iter().find(|(_, rate)| *rate >= 0.9 * full_rate).map_or(f64::INFINITY, |(at, _)| *at);
+    let reached = |run: &Run| run.ramp.seconds_to_ninety_percent_of(full_rate);
+    let seconds = |time: Option<Duration>| time.map_or(f64::INFINITY, |time| time.as_secs_f64());
     let p99 = |run: &Run, phase| {
         run.stretches.iter().filter(|it| it.phase == phase).map(|it| it.outcome.p99_ms).fold(0.0, f64::max)
     };
@@ -62,7 +71,7 @@ pub fn print(runs: &[Run]) {
         "per ACU-second",
         "to 90% (s)",
         "read again",
-        "back after scan (s)",
+        "back after scan (s): memory, capacity",
         &format!("p99 (ms): {}", PHASES.join(", ")),
     ]);
     let policies = [Policy::Tidepool, Policy::StaticMax, Policy::StaticMin, Policy::Neon, Policy::Vpa];
@@ -75,9 +84,17 @@ pub fn print(runs: &[Run]) {
             format!("{:.0}", done / billed),
             format!("{:.2}", of(policy, &reached)),
             format!("{:.1}%", of(policy, &|run| run.read_again) * 100.0),
-            format!("{:.0}", of(policy, &|run| back_after_scan(run).unwrap_or(f64::INFINITY))),
+            format!(
+                "{:.1}, {:.1}",
+                of(policy, &|run| seconds(run.after_scan.memory)),
+                of(policy, &|run| seconds(run.after_scan.capacity))
+            ),
             PHASES.map(|phase| format!("{:.0}", of(policy, &|run| p99(run, phase)))).join(", "),
         ]);
     }
     println!("{table}");
+    println!(
+        "The ideal is {least:.0} ACU-seconds, and {:.2}x that with each size held for the shrink window.",
+        of(Policy::StaticMax, &ideal_held) / least
+    );
 }

@@ -10,15 +10,14 @@ use tidepool_model::Bytes;
 use tidepool_platform::now;
 
 use crate::baselines::{self, Policy, Second};
+use crate::ramp::Ramp;
 use crate::rig::{ACU, PAGE, RANGE, Rig, SHRINK_AFTER, SMALL_SET};
 use crate::sysbench::{Load, Outcome};
 
 const LARGE_SET: Bytes = Bytes::gib(1);
-const FALLEN_SET: Bytes = Bytes::mib(100);
+pub const FALLEN_SET: Bytes = Bytes::mib(100);
 const BURST: Duration = Duration::from_secs(5);
 const BURST_EVERY: Duration = Duration::from_secs(20);
-const RAMP_WATCHED: Duration = Duration::from_secs(4);
-const RAMP_WINDOW: Duration = Duration::from_millis(200);
 
 /// One sysbench run within a pass.
 pub struct Stretch {
@@ -33,12 +32,18 @@ pub struct Run {
     pub seconds: Vec<Second>,
     pub stretches: Vec<Stretch>,
     pub acu_seconds: f64,
-    /// As the CPU step begins: seconds since sysbench was started, and the rate in the window that ends then.
-    pub ramp: Vec<(f64, f64)>,
+    /// As the CPU step begins.
+    pub ramp: Ramp,
     /// The share of the fallen hot set that was read from disk once a shrink could have begun.
     pub read_again: f64,
-    /// Absent if the scan outlasted its phase.
-    pub scan_ended_second: Option<usize>,
+    pub after_scan: Back,
+}
+
+/// How long after the scan's end each was no more than before it. Absent if that was not within the phase.
+#[derive(Default)]
+pub struct Back {
+    pub memory: Option<Duration>,
+    pub capacity: Option<Duration>,
 }
 
 pub fn full_rate(rig: &Rig) -> u64 {
@@ -73,7 +78,7 @@ pub fn run(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, primer: O
     run
 }
 
-fn wait_until(moment: Instant) {
+pub fn wait_until(moment: Instant) {
     sleep(moment.saturating_duration_since(Instant::now()));
 }
 
@@ -86,7 +91,7 @@ fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Inst
         Stretch { phase: name, from_second, hot, outcome }
     };
     let (cpu_step, ramp) = thread::scope(|scope| {
-        let ramp = scope.spawn(|| watch_ramp(rig, began + phase));
+        let ramp = scope.spawn(|| Ramp::watch(rig, began + phase));
         (load("CPU step", phase, SMALL_SET, 0, phase), ramp.join().unwrap())
     });
     let large = load("1 GiB hot", phase * 2, LARGE_SET, full_rate / 4, phase);
@@ -99,30 +104,27 @@ fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Inst
     });
     let read_again = (rig.counter("Innodb_pages_read") - read_before) as f64 / (FALLEN_SET.0 / PAGE.0) as f64;
 
-    let left = (began + phase * 5).saturating_duration_since(Instant::now()).as_secs_f64().max(0.1);
-    let scan = format!("SET STATEMENT max_statement_time = {left:.1} FOR SELECT SUM(k) FROM sbtest1");
-    let scan_ended_second = rig.database.connect().0.query_drop(scan).ok().map(|()| second());
+    let after_scan = scan(rig, began + phase * 5);
 
     let mut stretches = vec![cpu_step, large, fallen];
     let starts = (0..).map(|burst| BURST_EVERY * burst).take_while(|at| *at + BURST <= phase);
     stretches.extend(starts.map(|at| load("bursts", phase * 5 + at, SMALL_SET, 0, BURST)));
     wait_until(began + phase * 7);
-    Run { policy, seconds: Vec::new(), stretches, acu_seconds: 0.0, ramp, read_again, scan_ended_second }
+    Run { policy, seconds: Vec::new(), stretches, acu_seconds: 0.0, ramp, read_again, after_scan }
 }
 
-/// sysbench reports only each second, so the engine's own count of commits is read instead.
-fn watch_ramp(rig: &Rig, step_at: Instant) -> Vec<(f64, f64)> {
-    wait_until(step_at - RAMP_WINDOW);
-    let mut session = rig.database.connect();
-    let mut last = (step_at, session.counter("Com_commit"));
-    let mut ramp = Vec::new();
-    while last.0 < step_at + RAMP_WATCHED {
-        wait_until(last.0 + RAMP_WINDOW);
-        let (commits, at) = (session.counter("Com_commit"), Instant::now());
-        ramp.push(((at - step_at).as_secs_f64(), (commits - last.1) as f64 / (at - last.0).as_secs_f64()));
-        last = (at, commits);
+fn scan(rig: &Rig, deadline: Instant) -> Back {
+    let held = || rig.group.held_memory().unwrap();
+    let (held_before, capacity_before, mut back) = (held(), rig.capacity(), Back::default());
+    let left = deadline.saturating_duration_since(Instant::now()).as_secs_f64().max(0.1);
+    let scan = format!("SET STATEMENT max_statement_time = {left:.1} FOR SELECT SUM(k) FROM sbtest1");
+    let (finished, ended) = (rig.database.connect().0.query_drop(scan).is_ok(), Instant::now());
+    while finished && Instant::now() < deadline && back.memory.and(back.capacity).is_none() {
+        back.memory = back.memory.or((held() <= held_before).then(|| ended.elapsed()));
+        back.capacity = back.capacity.or((rig.capacity() <= capacity_before).then(|| ended.elapsed()));
+        sleep(Duration::from_millis(50));
     }
-    ramp
+    back
 }
 
 /// Records each second, and acts for a baseline.
@@ -133,7 +135,7 @@ fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &A
         let threads = engine.tasks().unwrap().flatten().filter_map(|thread| thread.stat().ok());
         threads.filter(|stat| matches!(stat.state, 'R' | 'D')).count() as f64
     };
-    let (mut seconds, mut cpu, mut next) = (Vec::new(), rig.group.cpu().unwrap().used, began);
+    let (mut seconds, mut cpu, mut next) = (Vec::new(), rig.group.cpu_used().unwrap(), began);
     while !ended.load(Ordering::Relaxed) {
         let mut look = |_| {
             next += Duration::from_secs(1) / LOOKS;
@@ -141,7 +143,7 @@ fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &A
             runnable() / f64::from(LOOKS)
         };
         let runnable = (0..LOOKS).map(&mut look).sum();
-        let before = std::mem::replace(&mut cpu, rig.group.cpu().unwrap().used);
+        let before = std::mem::replace(&mut cpu, rig.group.cpu_used().unwrap());
         let sizing = rig.fleet.api.explain(&rig.database)["sizing"].take();
         seconds.push(Second {
             capacity: rig.capacity(),

@@ -146,7 +146,11 @@ impl Control {
                 self.own_thread = sample.and_then(|sample| sample.own_thread);
                 sample.into_iter().for_each(|sample| self.sizer.observe_engine(now, sample));
             }
-            Event::CacheResized(size) => self.sizer.cache_resized(now, size),
+            Event::CacheResized(size) => {
+                self.sizer.cache_resized(now, size);
+                self.confinement.forget_sample();
+                self.observe_kernel();
+            }
             Event::MaximumFollowed(max) => (self.followed_maximum, self.follow_in_flight) = (max, false),
             Event::EngineEnded(_) => {}
         }
@@ -158,15 +162,22 @@ impl Control {
         }
     }
 
+    fn observe_kernel(&mut self) {
+        let Some(engine) = &self.engine else { return };
+        let sample = self.confinement.sample(engine.process.pid, self.own_thread);
+        self.sizer.observe_kernel(self.now(), sample.inspect_err(|error| tracing::debug!(%error, "no sample")).ok());
+    }
+
     fn tick(&mut self) {
-        let Some(engine) = self.engine.as_ref().filter(|_| self.ready) else { return };
+        if !self.ready {
+            return;
+        }
         let now = self.now();
         #[cfg(feature = "pinned-sizing")]
         if let Some(capacity) = self.dir.pinned_capacity() {
             self.sizer.pin(capacity);
         }
-        let sample = self.confinement.sample(engine.process.pid, self.own_thread);
-        self.sizer.observe_kernel(now, sample.inspect_err(|error| tracing::debug!(%error, "no sample")).ok());
+        self.observe_kernel();
 
         let interval = if self.is_busy() { BUSY_ENGINE_SAMPLE } else { IDLE_ENGINE_SAMPLE };
         let first = self.sample_asked_at.is_zero();

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ use crate::sizing::{CacheStep, MemoryPlan};
 use crate::{Plan, RunDir};
 
 const CONNECT_EVERY: Duration = Duration::from_millis(5);
-const CHECK_ALIVE_EVERY: Duration = Duration::from_millis(500);
+const SLOWEST_CONNECT: Duration = Duration::from_millis(500);
 /// Each kind of request has at most one in flight, so this is never reached.
 const QUEUE_SIZE: usize = 16;
 
@@ -47,7 +47,8 @@ fn serve(
     requests: &Receiver<Request>,
     events: &SyncSender<Event>,
 ) -> io::Result<String> {
-    let tell = |event| events.send(event).map_err(|_| io::Error::other("the instance manager is ending"));
+    let manager_ending = || io::Error::other("the instance manager is ending");
+    let tell = |event| events.send(event).map_err(|_| manager_ending());
     let mut process = if plan.adopt {
         EngineProcess::adopt(dir)?
     } else {
@@ -67,7 +68,7 @@ fn serve(
                 tracing::debug!(%error, "the engine does not answer yet");
                 thread::sleep(pause);
                 // Crash recovery can take minutes.
-                pause = pause.mul_f64(1.05).min(CHECK_ALIVE_EVERY);
+                pause = pause.mul_f64(1.05).min(SLOWEST_CONNECT);
                 continue;
             }
         };
@@ -81,12 +82,9 @@ fn serve(
             announced = true;
         }
         pause = CONNECT_EVERY;
-        while process.running.process.is_alive() {
-            let (event, healthy) = match requests.recv_timeout(CHECK_ALIVE_EVERY) {
-                Ok(request) => carry_out(&mut *session, request),
-                Err(RecvTimeoutError::Timeout) => continue,
-                Err(RecvTimeoutError::Disconnected) => return Err(io::Error::other("the instance manager is ending")),
-            };
+        // An engine that has ended fails its next sample.
+        loop {
+            let (event, healthy) = carry_out(&mut *session, requests.recv().map_err(|_| manager_ending())?);
             event.map(tell).transpose()?;
             if !healthy {
                 break;

@@ -51,6 +51,11 @@ impl AcuRange {
         self.min.max(Acu::STEP)
     }
 
+    /// The most memory that an instance may hold, unbilled above `max`, while its cache gives way to its sessions.
+    pub fn max_with_loan(self) -> Acu {
+        self.max + self.max.times(0.5).step_up()
+    }
+
     /// The capacity that covers `need`, as far as the range allows.
     pub fn capacity_for(self, need: Acu) -> Acu {
         need.step_up().max(self.floor()).min(self.max)

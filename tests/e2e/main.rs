@@ -9,5 +9,7 @@ mod lifecycle;
 mod moves;
 mod pausing;
 mod resizing;
+mod session_memory;
 mod support;
 mod tenants;
+mod working_set;

@@ -44,6 +44,22 @@ fn load_raises_capacity_bounds_and_cache_under_an_open_transaction_and_idleness_
 }
 
 #[test]
+fn rising_and_falling_many_times_leaves_no_memory_behind() {
+    let fleet = Fleet::start("--hosts 1 --host-acu 8");
+    let shop = fleet.api.running("shop", 0.5, 4.0);
+    let (engine, mut session) = (fleet.engine(&shop), shop.connect());
+    let mut resident_after_a_round = || {
+        fleet.api.change(&shop, json!({"min_acu": 4}));
+        until("the pool to grow", || session.buffer_pool(), |pool| *pool > Bytes::mib(1536));
+        fleet.api.change(&shop, json!({"min_acu": 0.5}));
+        fleet.api.wait_for_capacity(&shop, 0.5);
+        engine.resident()
+    };
+    let resident = [(); 5].map(|()| resident_after_a_round());
+    assert!(resident[4] < resident[0] + Bytes::mib(12), "{resident:?}");
+}
+
+#[test]
 fn lowering_the_maximum_under_load_takes_effect_without_a_kill() {
     let fleet = Fleet::start("--hosts 1 --host-acu 8");
     if !fleet.has_cgroups() {
@@ -74,41 +90,6 @@ fn lowering_the_maximum_under_load_takes_effect_without_a_kill() {
 }
 
 #[test]
-fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
-    // With this much CPU and disk in an ACU, only memory can be the reason for a size.
-    let flags =
-        "up --hosts 1 --host-acu 8 --acu-memory 512MiB --acu-cpu 8 --set acu.disk=16GiB --set scaling.shrink_after=3s";
-    let fleet = Fleet::start_with(tidepool(flags), scratch_dir());
-    let shop = fleet.api.running("shop", 0.5, 8.0);
-    let rows = shop.fill(Bytes::mib(500));
-    let mut session = shop.connect();
-    fleet.api.wait_for_capacity(&shop, 0.5);
-
-    let wide_load = Load::reads(&shop, rows);
-    until("the table to be cached", || session.counter("Innodb_buffer_pool_bytes_data"), |bytes| *bytes > 480 << 20);
-    let explanation = fleet.api.explain(&shop);
-    assert_mentions(&explanation["why_this_size"], "memory");
-    assert!(explanation["instance"]["capacity_acu"].as_f64() <= Some(2.5), "{explanation}");
-
-    // A twentieth stays hot. The minimum holds the shrink back until the queries have ended, since they would
-    // themselves read back whatever it lost.
-    fleet.api.change(&shop, json!({"min_acu": 3}));
-    drop(wide_load);
-    let hot = format!("SELECT SUM(LENGTH(body)) FROM wide WHERE id <= {}", rows / 20);
-    let working_set = || {
-        session.run(&hot);
-        fleet.api.explain(&shop)["sizing"]["working_set_bytes"].as_u64().unwrap()
-    };
-    until("the estimate to fall", working_set, |bytes| (16 << 20..48 << 20).contains(bytes));
-    fleet.api.change(&shop, json!({"min_acu": 0.5}));
-    fleet.api.wait_for_capacity(&shop, 0.5);
-    let read_before = session.counter("Innodb_pages_read");
-    session.run(&hot);
-    let (read_again, hot_pages) = (session.counter("Innodb_pages_read") - read_before, rows / 20 / 4);
-    assert!(read_again < hot_pages / 10, "{read_again} of {hot_pages} hot pages were read again");
-}
-
-#[test]
 fn network_and_disk_traffic_each_raise_capacity() {
     // With so much CPU and so little I/O in an ACU, only the traffic can be the reason for a size.
     let flags = "up --hosts 1 --host-acu 8 --acu-memory 512MiB --acu-cpu 8 --set acu.network=1MiB --set acu.disk=1MiB";
@@ -129,45 +110,6 @@ fn network_and_disk_traffic_each_raise_capacity() {
             it["instance"]["capacity_acu"] == 2 && it["why_this_size"].to_string().contains(cause)
         });
     }
-}
-
-const TAKE_15_MIB: &str =
-    "CREATE TEMPORARY TABLE own ENGINE = MEMORY SELECT CAST(seq AS BINARY(250)) AS body FROM seq_1_to_60000";
-
-#[test]
-fn a_burst_of_session_memory_raises_the_bound_before_the_kernel_kills() {
-    let fleet = Fleet::start("--hosts 1 --host-acu 8");
-    if !fleet.has_cgroups() {
-        return;
-    }
-    let shop = fleet.api.running("shop", 0.5, 8.0);
-    shop.fill(Bytes::mib(200));
-    let (engine, mut sessions): (_, Vec<_>) = (fleet.engine(&shop), (0..30).map(|_| shop.connect()).collect());
-    fleet.api.wait_for_capacity(&shop, 0.5);
-
-    std::thread::scope(|scope| sessions.iter_mut().for_each(|session| drop(scope.spawn(|| session.run(TAKE_15_MIB)))));
-    assert_eq!((fleet.engine(&shop), engine.cgroup().out_of_memory_kills().unwrap()), (engine, 0));
-    assert!(engine.cgroup().held_memory().unwrap() > Bytes::mib(450));
-}
-
-#[test]
-fn at_the_maximum_the_cache_gives_way_to_sessions() {
-    let fleet = Fleet::start("--hosts 1 --host-acu 8 --set acu.disk=1GiB");
-    if !fleet.has_cgroups() {
-        return;
-    }
-    let shop = fleet.api.running("shop", 1.5, 1.5);
-    shop.fill(Bytes::mib(620));
-    let group = fleet.engine(&shop).cgroup();
-    let take = |_| {
-        until("room for another session", || group.held_memory().unwrap(), |held| *held < Bytes::mib(768 - 48));
-        let mut session = shop.connect();
-        session.run(TAKE_15_MIB);
-        session
-    };
-    let mut sessions: Vec<_> = (0..16).map(take).collect();
-    assert!(sessions[0].buffer_pool() < Bytes::mib(448));
-    assert_eq!((group.memory_limit().unwrap(), group.out_of_memory_kills().unwrap()), (Bytes::mib(768), 0));
 }
 
 #[test]

@@ -8,22 +8,18 @@ use tidepool_model::Bytes;
 
 use crate::Group;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct CpuCounters {
-    pub used: Duration,
-    /// Periods in which the quota ran out.
-    pub throttled_periods: u64,
-}
-
 impl Group {
-    pub fn cpu(&self) -> io::Result<CpuCounters> {
-        let stat = Keyed::read(&self.cpu.join("cpu.stat"))?;
-        let used = if self.v2 {
-            Duration::from_micros(stat.get("usage_usec")?)
+    pub fn cpu_used(&self) -> io::Result<Duration> {
+        if self.v2 {
+            Keyed::read(&self.cpu.join("cpu.stat"))?.get("usage_usec").map(Duration::from_micros)
         } else {
-            Duration::from_nanos(number(&self.cpu_accounting.join("cpuacct.usage"))?)
-        };
-        Ok(CpuCounters { used, throttled_periods: stat.get("nr_throttled")? })
+            number(&self.cpu_accounting.join("cpuacct.usage")).map(Duration::from_nanos)
+        }
+    }
+
+    /// Periods in which the quota ran out.
+    pub fn throttled_periods(&self) -> io::Result<u64> {
+        Keyed::read(&self.cpu.join("cpu.stat"))?.get("nr_throttled")
     }
 
     /// The vCPUs that its own quota allows, if it has one.

@@ -14,7 +14,6 @@ use std::{fs, io};
 use cgroups_rs::CgroupPid;
 use cgroups_rs::fs::Controller;
 use cgroups_rs::fs::pid::PidController;
-pub use counters::CpuCounters;
 pub use limits::Disk;
 use serde::{Deserialize, Serialize};
 

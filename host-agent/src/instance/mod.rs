@@ -249,8 +249,10 @@ impl Owner {
             return Ok(());
         }
         if !self.presence().manager {
-            let (capacity, _) = self.starting_size()?;
-            block_in_place(|| self.host.driver.restart_manager(&self.id, capacity))?;
+            let (capacity, Bounds { reserved, .. }) = self.starting_size()?;
+            // Above the maximum there is no headroom: all that is reserved may be in use.
+            let on_loan = self.order.assignment.as_ref().is_some_and(|assignment| reserved > assignment.range.max);
+            block_in_place(|| self.host.driver.restart_manager(&self.id, if on_loan { reserved } else { capacity }))?;
         }
         let began = Instant::now();
         loop {

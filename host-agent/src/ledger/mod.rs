@@ -39,7 +39,7 @@ pub enum HeldBack {
 struct Account {
     reserved: Acu,
     claim: Acu,
-    /// The claim with its headroom.
+    /// The claim with its headroom, or with its loan.
     wanted: Acu,
     vital: Acu,
     bucket: Bucket,
@@ -102,13 +102,15 @@ impl<K: Ord + Clone> Ledger<K> {
         Ok(())
     }
 
-    /// Takes what an instance asks for, and does not trust it: above its maximum it may keep but never gain.
+    /// Takes what an instance asks for, and does not trust it. Above its maximum it may keep, but gains only a loan
+    /// of vital memory, which is reserved and is not capacity.
     pub fn claim(&mut self, key: &K, capacity: Acu, vital: Acu, range: AcuRange) {
         let Some(account) = self.accounts.get_mut(key) else { return };
-        account.claim = capacity.step_up().max(range.floor()).min(range.max.max(account.reserved));
+        let asked = capacity.step_up().max(range.floor());
+        account.claim = asked.min(range.max.max(account.claim.min(account.reserved)));
+        account.vital = vital.step_up().min(asked).min(range.max_with_loan());
         let headroom = account.claim.times(self.rules.scaling.headroom).step_down();
-        account.wanted = (account.claim + headroom).min(range.max).max(account.claim);
-        account.vital = vital.step_up().min(account.claim);
+        account.wanted = (account.claim + headroom).min(range.max).max(asked.min(account.reserved)).max(account.vital);
         if account.wanted > account.reserved {
             self.waiting.insert(key.clone());
         } else {

@@ -71,6 +71,17 @@ fn memory_that_prevents_a_kill_comes_first_and_needs_no_token() {
 }
 
 #[test]
+fn vital_memory_above_the_maximum_is_a_bounded_loan_and_not_capacity() {
+    let (mut ledger, range) = (host(&[4.0]), AcuRange { min: Acu::STEP, max: acu(4.0) });
+    ledger.claim(&0, acu(9.0), acu(9.0), range);
+    assert_eq!(after(&mut ledger, 0), [6.0]);
+    ledger.claim(&0, acu(6.0), Acu::ZERO, range);
+    assert_eq!((ledger.capacity(&0), ledger.surplus_down_to(&0)), (acu(4.0), None));
+    ledger.claim(&0, acu(4.0), Acu::ZERO, range);
+    assert_eq!(ledger.surplus_down_to(&0), Some(acu(4.0)));
+}
+
+#[test]
 fn a_reservation_falls_only_once_the_memory_was_seen_free() {
     let mut ledger = host(&[4.0]);
     ledger.claim(&0, acu(1.0), Acu::ZERO, WIDE);
@@ -127,14 +138,14 @@ proptest! {
     #[test]
     fn reservations_never_exceed_the_host_whatever_is_asked(steps in prop::collection::vec(operations(), 1..80)) {
         let (mut ledger, mut now) = (host(&[]), Duration::ZERO);
-        let mut maximums = BTreeMap::new();
+        let mut ranges = BTreeMap::new();
         for (key, millis, operation) in steps {
             now += Duration::from_millis(millis);
             match operation {
                 Operation::Admit(milli) => drop(ledger.admit(key, Acu::from_milli(milli), now)),
                 Operation::Claim { capacity, vital, max } => {
                     let range = AcuRange { min: Acu::ZERO, max: Acu::whole(max) };
-                    maximums.insert(key, range.max);
+                    ranges.insert(key, range);
                     ledger.claim(&key, Acu::from_milli(capacity), Acu::from_milli(vital), range);
                 }
                 Operation::Lower => ledger.lower(&key, Acu::ZERO),
@@ -151,7 +162,11 @@ proptest! {
                 let held = before.accounts[key].reserved;
                 prop_assert!(account.reserved >= held, "settling takes nothing away");
                 prop_assert_eq!(account.reserved > held, raised.contains(key));
-                prop_assert!(account.reserved == held || account.reserved <= maximums[key], "no gain past max_acu");
+                if account.reserved > held {
+                    let most = ranges[key].max.max(account.vital.min(ranges[key].max_with_loan()));
+                    prop_assert!(account.reserved <= most, "no gain past max_acu but a loan");
+                    prop_assert!(ledger.capacity(key) <= ranges[key].max.max(before.capacity(key)));
+                }
                 prop_assert!(ledger.capacity(key) <= account.reserved && ledger.capacity(key) >= Acu::STEP);
                 prop_assert!(account.reserved >= account.vital || sum == ledger.size(), "vital memory never waits");
             }

@@ -32,6 +32,8 @@ pub(super) struct Deciders {
     network: Rate,
     /// Rises while the CPU is throttled and falls while it is not.
     pressed_for: Duration,
+    /// The bound at which the present spell of throttling began.
+    first_pressed_at: Option<Acu>,
     kernel: Option<(Duration, KernelSample)>,
     engine: Option<(Duration, EngineSample)>,
     working_set: WorkingSet,
@@ -55,6 +57,7 @@ impl Deciders {
             disk: Rate::default(),
             network: Rate::default(),
             pressed_for: Duration::ZERO,
+            first_pressed_at: None,
             kernel: None,
             engine: None,
             working_set: WorkingSet::default(),
@@ -90,12 +93,10 @@ impl Deciders {
 
     pub fn cache_resized(&mut self, size: Bytes) {
         if let Some((_, sample)) = &mut self.engine {
+            if size < sample.cache {
+                self.working_set.cache_shrank();
+            }
             sample.cache = size;
-        }
-        // What was measured before a shrink includes memory that has just been given back.
-        let given_back = self.resident_cache - size;
-        if let Some((_, sample)) = &mut self.kernel {
-            sample.held = sample.held - given_back;
         }
         self.resident_cache = self.resident_cache.min(size);
     }
@@ -124,21 +125,36 @@ impl Deciders {
             self.acu.acu_for(resource, amount)
         });
 
+        let memory = self.memory_need(now, soon_held, capacity, scaling);
         // A resource that is held back hides how much it wants, so ask for twice as much and look again.
-        let need = |used: Acu, pressed| {
-            used.times(1.0 / scaling.target_utilization).max(if pressed { rates.times(2.0) } else { Acu::ZERO })
+        let twice = rates.times(2.0);
+        let need = |used: Acu, pressed: Option<Acu>| {
+            used.times(1.0 / scaling.target_utilization).max(pressed.unwrap_or_default())
         };
+        let cpu_pressed = cpu_pressed.then(|| twice.max(self.after_second_throttling(rates)));
         // Loading the hot pages after a move is the fleet's doing, not the tenant's.
         let warming = self.engine.is_some_and(|(_, engine)| engine.warming);
-        let disk = if warming { Acu::ZERO } else { self.used.disk };
-        self.demand = PerResource {
-            cpu: need(self.used.cpu, cpu_pressed),
-            network: need(self.used.network, false),
-            disk: need(disk, disk.share_of(rates) >= DISK_PRESSED_SHARE),
-            memory: self.memory_need(now, soon_held, capacity, scaling),
+        let demand_at = |speed: fn(&Rate) -> f64| {
+            let used = |resource, rate| self.acu.acu_for(resource, speed(rate));
+            let disk = if warming { Acu::ZERO } else { used(Resource::Disk, &self.disk) };
+            PerResource {
+                cpu: need(used(Resource::Cpu, &self.cpu), cpu_pressed),
+                network: need(used(Resource::Network, &self.network), None),
+                disk: need(disk, (disk.share_of(rates) >= DISK_PRESSED_SHARE).then_some(twice)),
+                memory,
+            }
         };
+        // The window before a shrink starts when a load ends, not when the mean of the last second has noticed.
+        let (mean, present) = (demand_at(Rate::per_second), demand_at(Rate::still_per_second));
+        self.demand = mean;
         let fresh = self.engine.is_some_and(|(at, _)| now <= at + FRESH_FOR);
-        (fresh || self.demand.largest().1 > capacity).then_some(self.demand)
+        (fresh || present.largest().1 > capacity).then_some(present)
+    }
+
+    /// If doubling did not help, four times as much, up to the one core that a single busy session takes.
+    fn after_second_throttling(&mut self, rates: Acu) -> Acu {
+        let raised = *self.first_pressed_at.get_or_insert(rates) < rates;
+        if raised { rates.times(4.0).min(self.acu.acu_for(Resource::Cpu, 1.0)) } else { Acu::ZERO }
     }
 
     /// Says whether the tenant is being held back. Sampling and shrinking use CPU too, and are not its demand.
@@ -150,8 +166,11 @@ impl Deciders {
         self.tenants_cpu += used.saturating_sub(own);
         let periods = sample.throttled_periods.saturating_sub(before.throttled_periods);
         let periods = u32::try_from(if own > used / 2 { 0 } else { periods });
-        let throttled = (CPU_PERIOD * periods.unwrap_or(u32::MAX)).min(elapsed);
-        self.pressed_for = (self.pressed_for + throttled).saturating_sub(elapsed - throttled).min(PRESSED_MEMORY);
+        // Samples that fall near the ends of periods count none and then two, so this can exceed `elapsed`.
+        let throttled = CPU_PERIOD * periods.unwrap_or(u32::MAX);
+        let covered = elapsed.max(throttled.min(CPU_PERIOD));
+        self.pressed_for = (self.pressed_for + throttled * 2).saturating_sub(covered).min(PRESSED_MEMORY);
+        self.first_pressed_at.take_if(|_| self.pressed_for.is_zero());
         !throttled.is_zero() && self.pressed_for >= PRESSED_AFTER
     }
 

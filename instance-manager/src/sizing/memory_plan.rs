@@ -5,7 +5,7 @@ use tidepool_model::{Acu, AcuSize, Bytes};
 /// What an engine holds beside its cache once it has done some work.
 pub(super) const LEAST_BESIDE_CACHE: Bytes = Bytes::mib(64);
 /// A shrink below this can stall, because no page can be evicted.
-const LEAST_CACHE: Bytes = Bytes::mib(24);
+pub(super) const LEAST_CACHE: Bytes = Bytes::mib(24);
 pub(super) const CACHE_UNIT: Bytes = Bytes::mib(8);
 
 #[derive(Clone, Copy, Debug)]

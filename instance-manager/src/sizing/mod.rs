@@ -19,10 +19,11 @@ pub use steps::{CacheStep, Step};
 pub use target::Targeting;
 use tidepool_model::protocol::manager::{Claim, Sizing};
 use tidepool_model::settings::Scaling;
-use tidepool_model::{Acu, AcuRange, AcuSize, Bytes};
+use tidepool_model::{Acu, AcuRange, AcuSize, Bytes, Resource};
 
 use self::claims::Claims;
 use self::deciders::{Deciders, FRESH_FOR};
+use self::memory_plan::LEAST_CACHE;
 use self::steps::Position;
 
 const RETRY_STEP_AFTER: Duration = Duration::from_millis(500);
@@ -71,6 +72,8 @@ pub struct InstanceSizer {
     claims: Claims,
     /// What the engine's memory is bounded at.
     capacity: Acu,
+    /// The bound has been raised past the maximum, to keep the engine alive until its cache has given way.
+    on_loan: bool,
     /// Unknown before the first sample, and after a failed resize.
     cache: Option<Bytes>,
     cache_resizing: bool,
@@ -87,6 +90,7 @@ impl InstanceSizer {
             targeting: Targeting::new(Duration::ZERO, start),
             claims: Claims::new(start),
             capacity: start,
+            on_loan: false,
             cache: None,
             cache_resizing: false,
             no_step_before: Duration::ZERO,
@@ -123,18 +127,26 @@ impl InstanceSizer {
         let position = Position {
             capacity: self.capacity,
             reserved: self.claims.reserved(),
-            target: self.target(),
+            target: self.target().max(self.vital()),
             goal: self.targeting.goal(),
             cache: self.cache.filter(|_| !self.cache_resizing),
             held: self.deciders.held()?,
-            endangered: self.deciders.vital() > self.capacity,
+            endangered: self.on_loan || self.deciders.vital() > self.capacity,
         };
         // A failed shrink must not delay the raising of a bound.
         let raises = |step: &Step| matches!(step, Step::Bound(to) if *to > self.capacity);
         position.next_step(&self.deciders.memory_plan()).filter(|step| now >= self.no_step_before || raises(step))
     }
 
+    /// What keeps the engine alive, as far as it may have that. A loan is only for as much as the cache can repay.
+    fn vital(&self) -> Acu {
+        let repayable =
+            self.deciders.memory_plan().acu.acu_for(Resource::Memory, (self.deciders.cache() - LEAST_CACHE).as_f64());
+        self.deciders.vital().min(self.range.max + repayable.step_up()).min(self.range.max_with_loan())
+    }
+
     pub fn bounded(&mut self, capacity: Acu) {
+        self.on_loan = capacity > self.range.max && (self.on_loan || capacity > self.capacity);
         self.capacity = capacity;
     }
 
@@ -142,7 +154,7 @@ impl InstanceSizer {
         self.cache_resizing = true;
     }
 
-    /// `None` if the resize failed.
+    /// `None` if the resize failed. The kernel is to be observed next: its last sample includes what was given back.
     pub fn cache_resized(&mut self, now: Duration, size: Option<Bytes>) {
         (self.cache, self.cache_resizing) = (size, false);
         match size {
@@ -157,8 +169,7 @@ impl InstanceSizer {
 
     /// A claim to send, if it differs from the last.
     pub fn new_claim(&mut self) -> Option<Claim> {
-        let capacity = self.capacity.max(self.target());
-        self.claims.update(capacity, self.deciders.vital().min(capacity))
+        self.claims.update(self.capacity.max(self.target()).max(self.vital()), self.vital())
     }
 
     pub fn claim(&self) -> Claim {
@@ -195,7 +206,7 @@ impl InstanceSizer {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.capacity != self.target() || self.deciders.is_busy()
+        self.capacity != self.targeting.goal() || self.deciders.is_busy()
     }
 
     /// How much of the cache the engine should treat as in use.
@@ -212,7 +223,11 @@ impl InstanceSizer {
     pub fn account(&self, now: Duration) -> Sizing {
         let (capacity, target) = (self.capacity, self.target());
         let why = self.targeting.reason(now, self.range, &self.scaling);
-        let reason = if target > capacity {
+        let reason = if self.on_loan {
+            format!(
+                "At {target} ACU, with memory lent up to {capacity} until the cache has given way to the sessions: {why}."
+            )
+        } else if target > capacity {
             format!("Growing to {target} ACU, as soon as its host grants that: {why}.")
         } else if target < capacity {
             let beside_cache = self.deciders.memory_plan().beside_cache;

@@ -28,4 +28,9 @@ impl<V: Copy + Ord, Why: Copy> Peak<V, Why> {
     pub fn value(&self) -> V {
         self.0[0].1
     }
+
+    /// What `value` will be once all that is older than `moment` has left the window, unless more comes.
+    pub fn since(&self, moment: Duration) -> V {
+        self.0[self.0.partition_point(|(at, ..)| *at < moment).min(self.0.len() - 1)].1
+    }
 }

@@ -20,4 +20,11 @@ impl Rate {
         let (Some((from, first)), Some((to, last))) = (self.0.front(), self.0.back()) else { return 0.0 };
         (last - first).max(0.0) / to.saturating_sub(*from).max(WINDOW).as_secs_f64()
     }
+
+    /// The same, but it falls as soon as the counter slows, and not a window later.
+    pub fn still_per_second(&self) -> f64 {
+        let mut newest = self.0.iter().rev();
+        let (Some((to, last)), Some((from, first))) = (newest.next(), newest.next()) else { return 0.0 };
+        self.per_second().min((last - first).max(0.0) / to.saturating_sub(*from).as_secs_f64())
+    }
 }

@@ -30,8 +30,9 @@ pub struct CacheStep {
 pub(super) struct Position {
     pub capacity: Acu,
     pub reserved: Acu,
+    /// With any loan.
     pub target: Acu,
-    /// What the target is stepping down to.
+    /// What the target is stepping down to, or is about to.
     pub goal: Acu,
     /// `None` while it is unknown or changing.
     pub cache: Option<Bytes>,
@@ -54,13 +55,13 @@ impl Position {
         if let Some(freed) = lower.map(Acu::from_milli).find(|&to| fits(to) && plan.is_safe(self.held, to)) {
             return Some(Step::Bound(freed));
         }
-        let aim = self.target.min(self.capacity);
+        let aim = self.goal.min(self.capacity);
         let wanted = plan.cache_for(aim);
         if cache > wanted && (self.endangered || !fits(aim) || !plan.is_safe(self.held, aim)) {
             let step = cache.times(STEP_SHARE).max(LEAST_STEP);
             let next = (cache - step).round_down_to(CACHE_UNIT).max(wanted);
-            let (goal, urgent) = (plan.cache_for(self.goal.min(aim)), self.endangered);
-            return Some(Step::Cache(CacheStep { next: if urgent { goal } else { next }, goal, urgent }));
+            let urgent = self.endangered;
+            return Some(Step::Cache(CacheStep { next: if urgent { wanted } else { next }, goal: wanted, urgent }));
         }
         (cache < wanted && self.goal >= self.capacity).then_some(Step::Cache(CacheStep {
             next: wanted,

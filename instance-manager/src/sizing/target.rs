@@ -1,4 +1,6 @@
 //! Turns demand into a target: up at once for any one resource, down in steps once all have been lower for a while.
+//!
+//! Giving back cache takes time. So the *goal*, which the cache follows, falls a little before the target may.
 
 use std::time::Duration;
 
@@ -12,6 +14,9 @@ const BETWEEN_STEPS_DOWN: Duration = Duration::from_millis(250);
 /// fall has paused for this long, or has gone on for the second time.
 const FALL_ENDED_AFTER: Duration = Duration::from_millis(600);
 const LONGEST_FALL: Duration = Duration::from_secs(5);
+/// How much of `shrink_after` the goal runs ahead. It never runs ahead of memory's own need.
+const LEAD_SHARE: f64 = 0.15;
+const LONGEST_LEAD: Duration = Duration::from_secs(3);
 /// A size that proved too small is avoided for this many times `shrink_after`.
 const REGRET_WINDOWS: u32 = 30;
 /// It is forgotten sooner once demand has been at most half of it for this long: that is another load.
@@ -46,6 +51,7 @@ pub struct Targeting {
     goal: Acu,
     fall: Option<Fall>,
     peak: Peak<Acu, Cause>,
+    memory_peak: Peak<Acu>,
     stepped_down_at: Option<Duration>,
     regret: Option<Regret>,
 }
@@ -58,6 +64,7 @@ impl Targeting {
             goal: start,
             fall: None,
             peak: Peak::new(now, start, Cause::Start),
+            memory_peak: Peak::new(now, start, ()),
             stepped_down_at: None,
             regret: None,
         }
@@ -82,17 +89,19 @@ impl Targeting {
             None => (Cause::NoSample, capacity),
         };
         self.peak.record(now, window, need, cause);
+        self.memory_peak.record(now, window, demand.map_or(need, |demand| demand.memory.step_up()), ());
         if let Cause::Demand(resource) = cause {
             self.learn(now, resource, need, range, window);
         }
 
         let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small + Acu::STEP);
-        let wanted = range.capacity_for(self.peak.value().max(floor));
-        self.follow(now, wanted, range);
-        if self.goal >= self.target {
-            self.target = self.goal;
+        let soon = self.peak.since((now + window.mul_f64(LEAD_SHARE).min(LONGEST_LEAD)).saturating_sub(window));
+        self.follow(now, range.capacity_for(soon.max(self.memory_peak.value()).max(floor)), range);
+        let wanted = self.goal.max(range.capacity_for(self.peak.value()));
+        if wanted >= self.target {
+            self.target = wanted;
         } else if self.stepped_down_at.is_none_or(|at| now >= at + BETWEEN_STEPS_DOWN) {
-            self.target -= (self.target - self.goal).times(0.5).step_up();
+            self.target -= (self.target - wanted).times(0.5).step_up();
             self.stepped_down_at = Some(now);
         }
         self.target = self.target.min(range.max);

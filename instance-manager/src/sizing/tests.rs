@@ -26,6 +26,7 @@ struct Bench {
     sizer: InstanceSizer,
     now: Duration,
     host_room: Acu,
+    cache_stalled: bool,
     reserved: Acu,
     sessions: Bytes,
     kernel: KernelSample,
@@ -41,6 +42,7 @@ impl Bench {
             sizer: InstanceSizer::new(ACU, range, scaling, Acu::STEP),
             now: Duration::ZERO,
             host_room: Acu::LARGEST,
+            cache_stalled: false,
             reserved: Acu::STEP,
             sessions: Bytes::ZERO,
             kernel: KernelSample::default(),
@@ -74,16 +76,23 @@ impl Bench {
         (engine.tail, engine.full) = (engine.cached - head, engine.cached == engine.cache);
     }
 
+    fn observe_kernel(&mut self) {
+        self.sizer.observe_kernel(self.now, Some(KernelSample { held: self.held(), ..self.kernel }));
+    }
+
     /// One turn of the loop, with the safety rules checked at each step.
     fn tick(&mut self, load: Load) {
         self.now += TICK;
         self.work(load);
-        self.sizer.observe_kernel(self.now, Some(KernelSample { held: self.held(), ..self.kernel }));
+        self.observe_kernel();
         if !load.engine_silent {
             self.sizer.observe_engine(self.now, self.engine);
         }
         for _ in 0..2 {
             while let Some(step) = self.sizer.next_step(self.now) {
+                if self.cache_stalled && matches!(step, Step::Cache(_)) {
+                    break;
+                }
                 self.take(step);
             }
             self.sizer.new_claim();
@@ -113,9 +122,14 @@ impl Bench {
                         || self.engine.cache - size
                             <= self.engine.cache.times(0.125).max(Bytes::mib(32)) + Bytes::mib(8)
                 );
+                if size < self.engine.cache {
+                    // A shrink has hits counted all over the cache.
+                    self.engine.reused = self.engine.reused + self.engine.cached.times(0.1);
+                }
                 (self.engine.cache, self.engine.cached) = (size, self.engine.cached.min(size));
                 self.sizer.cache_resizing();
                 self.sizer.cache_resized(self.now, Some(size));
+                self.observe_kernel();
             }
         }
     }
@@ -168,10 +182,32 @@ fn a_throttled_engine_reaches_its_maximum_within_a_second() {
 }
 
 #[test]
+fn throttling_doubles_capacity_and_then_goes_straight_to_a_core() {
+    let mut bench = Bench::new(64);
+    bench.run(1.0, IDLE);
+    assert_eq!([0.2, 0.1, 0.1].map(|seconds| bench.run(seconds, FLAT_OUT)), [1.0, 4.0, 8.0]);
+}
+
+#[test]
+fn throttling_is_seen_when_samples_count_two_periods_and_none_in_turn() {
+    let mut bench = Bench::new(4);
+    bench.run(1.0, IDLE);
+    for periods in [0, 2, 0, 2] {
+        bench.kernel.throttled_periods += periods;
+        bench.tick(IDLE);
+    }
+    assert_eq!(bench.sizer.capacity(), Acu::whole(4));
+}
+
+#[test]
 fn one_throttled_period_is_not_a_load() {
     let mut bench = Bench::new(8);
     bench.run(1.0, IDLE);
     bench.run(0.1, FLAT_OUT);
+    assert_eq!(bench.run(1.0, IDLE), 0.5);
+    // Nor when a sample comes early.
+    bench.kernel.throttled_periods += 1;
+    bench.observe_kernel();
     assert_eq!(bench.run(1.0, IDLE), 0.5);
 }
 
@@ -192,7 +228,38 @@ fn it_shrinks_only_after_a_quiet_window_and_says_when() {
     bench.run(3.0, FLAT_OUT);
     assert_eq!(bench.run(9.0, IDLE), 8.0);
     assert!(bench.reason().contains("it shrinks in 1 s"), "{}", bench.reason());
-    assert_eq!(bench.run(4.0, IDLE), 0.5);
+    assert_eq!(bench.run(1.0, IDLE), 8.0);
+    assert_eq!(bench.run(1.0, IDLE), 0.5);
+}
+
+#[test]
+fn what_a_scan_cached_is_given_back_before_the_window_ends() {
+    let mut bench = Bench::new(8);
+    bench.run(30.0, Load { scanning: true, ..FLAT_OUT });
+    assert!(bench.engine.cached > Bytes::mib(800));
+    assert_eq!(bench.run(9.9, IDLE), 8.0);
+    assert!(bench.engine.cached <= Bytes::mib(160), "{}", bench.engine.cached);
+}
+
+#[test]
+fn a_working_set_keeps_its_cache_for_the_whole_window() {
+    let mut bench = Bench::new(8);
+    bench.run(60.0, Load { hot: Bytes::gib(1), ..FLAT_OUT });
+    bench.run(9.9, IDLE);
+    assert!(bench.engine.cached > Bytes::mib(1000), "{}", bench.engine.cached);
+}
+
+#[test]
+fn at_the_maximum_sessions_get_a_loan_until_the_cache_has_given_way() {
+    let mut bench = Bench::new(2);
+    let hot = Load { hot: Bytes::gib(2), ..IDLE };
+    assert_eq!(bench.run(30.0, hot), 2.0);
+    bench.cache_stalled = true;
+    assert_eq!(bench.run(6.0, Load { sessions: Bytes::mib(400), ..hot }), 3.0);
+    assert!(bench.reason().contains("At 2 ACU, with memory lent up to 3"), "{}", bench.reason());
+    bench.cache_stalled = false;
+    assert_eq!(bench.run(0.2, Load { sessions: Bytes::mib(400), ..hot }), 2.0);
+    assert_eq!(bench.run(30.0, Load { sessions: Bytes::gib(2), ..hot }), 2.0, "with no cache left there is no loan");
 }
 
 #[test]
@@ -217,6 +284,19 @@ fn the_cache_follows_the_hot_set_up_and_down() {
     assert!((2.5..=3.0).contains(&grown), "{grown}");
     assert!(bench.engine.cached > Bytes::mib(1000), "{}", bench.engine.cached);
     assert_eq!(bench.run(25.0, Load { hot: Bytes::mib(100), ..IDLE }), 0.5);
+}
+
+#[test]
+fn a_shrink_does_not_inflate_the_estimate() {
+    let mut bench = Bench::new(16);
+    let hot = Load { hot: Bytes::mib(290), ..IDLE };
+    bench.run(30.0, Load { cores: 3.0, scanning: true, ..hot });
+    for _ in 0..150 {
+        bench.tick(hot);
+        let estimate = bench.sizer.account(bench.now).working_set;
+        assert!(estimate < Bytes::mib(350), "{estimate}");
+    }
+    assert_eq!(bench.sizer.capacity(), Acu::whole(1));
 }
 
 #[test]

@@ -31,16 +31,23 @@ pub(super) struct WorkingSet {
     estimate: Bytes,
     quiet_for: Duration,
     previous: Option<(Duration, EngineSample)>,
+    /// It has had two samples to compare.
+    measured: bool,
+    disturbed: bool,
 }
 
 impl WorkingSet {
     pub fn observe(&mut self, now: Duration, sample: EngineSample) {
         let previous = self.previous.replace((now, sample));
-        let Some((then, before)) = previous.filter(|(_, before)| !before.warming && !sample.warming) else {
-            // Until shown otherwise, all that is cached is needed.
-            (self.head, self.estimate, self.quiet_for) = (sample.cached, sample.cached, Duration::ZERO);
+        let disturbed = std::mem::take(&mut self.disturbed) || sample.warming;
+        let Some((then, before)) = previous.filter(|(_, before)| !disturbed && !before.warming) else {
+            if !self.measured {
+                // Until shown otherwise, all that is cached is needed.
+                (self.head, self.estimate) = (sample.cached, sample.cached);
+            }
             return;
         };
+        self.measured = true;
         let elapsed = now.saturating_sub(then);
         let seconds = elapsed.as_secs_f64();
         let (reused, missed) = (sample.reused - before.reused, sample.missed - before.missed);
@@ -69,6 +76,11 @@ impl WorkingSet {
         } else {
             self.head.times(SLACK).min(sample.cache)
         };
+    }
+
+    /// A shrink moves the border for its own ends, so the hits since the last sample say nothing.
+    pub fn cache_shrank(&mut self) {
+        self.disturbed = true;
     }
 
     pub fn head(&self) -> Option<Bytes> {

@@ -51,7 +51,7 @@ pub enum ToAgent {
 pub struct Claim {
     pub number: u64,
     pub capacity: Acu,
-    /// The part without which the engine may be killed for lack of memory.
+    /// The part without which the engine may be killed for lack of memory. Only this can gain a loan above the maximum.
     pub vital: Acu,
 }
 

@@ -138,9 +138,20 @@ impl Load {
 
     /// Reads random rows of the first `rows` of `wide`.
     pub fn reads(database: &Database, rows: u64) -> Self {
+        Self::on_rows(database, Self::READ, move || rand::random_range(1..=rows))
+    }
+
+    pub const READ: &str = "SELECT SUM(LENGTH(body)) FROM wide";
+
+    /// Runs `statement` on twenty rows at a time.
+    pub fn on_rows(
+        database: &Database,
+        statement: &'static str,
+        row: impl Fn() -> u64 + Clone + Send + 'static,
+    ) -> Self {
         Self::of(database, move || {
-            let ids: Vec<_> = (0..20).map(|_| rand::random_range(1..=rows).to_string()).collect();
-            format!("SELECT SUM(LENGTH(body)) FROM wide WHERE id IN ({})", ids.join(","))
+            let ids: Vec<_> = (0..20).map(|_| row().to_string()).collect();
+            format!("{statement} WHERE id IN ({})", ids.join(","))
         })
     }
 

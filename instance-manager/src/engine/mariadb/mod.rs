@@ -45,6 +45,7 @@ impl Engine for MariaDb<'_> {
             format!("--max-connections={}", session::ALL_CONNECTIONS).into(),
             format!("--max-user-connections={}", session::max_connections(plan.acu, plan.range.max)).into(),
             format!("--innodb-lru-scan-depth={}", shrink::FREE_PAGES).into(),
+            format!("--innodb-old-blocks-time={}", shrink::REUSED_AFTER_MILLIS).into(),
         ];
         arguments.extend(FIXED_OPTIONS.iter().map(OsString::from));
         arguments
@@ -65,8 +66,6 @@ const FIXED_OPTIONS: &[&str] = &[
     "--max-connect-errors=4294967295",
     // `warm_up` loads the list that a stop writes.
     "--innodb-buffer-pool-load-at-startup=OFF",
-    // A page is reused, and not just scanned, if it is touched again after this many milliseconds.
-    "--innodb-old-blocks-time=250",
     // These are fixed at start and hold 256 MiB by default, more than the smallest instance has.
     "--key-buffer-size=4M",
     "--aria-pagecache-buffer-size=8M",

@@ -89,6 +89,17 @@ impl AdminSession {
         Ok(row.map_err(io::Error::other)?.map(|(_, status): (String, String)| status).unwrap_or_default())
     }
 
+    /// A step past twice the size has InnoDB rebuild its hash tables, whose old memory the allocator then keeps: about
+    /// 16 MiB for each rise and fall.
+    fn grow(&mut self, size: Bytes) -> io::Result<()> {
+        let mut next = self.size;
+        while next < size {
+            next = next.times(1.9).round_down_to(Bytes::mib(1)).min(size);
+            self.execute(&format!("SET GLOBAL innodb_buffer_pool_size = {}", next.0))?;
+        }
+        Ok(())
+    }
+
     fn read_size(&mut self) -> io::Result<Bytes> {
         self.size = Bytes(self.number("SELECT @@innodb_buffer_pool_size")?);
         Ok(self.size)
@@ -151,7 +162,7 @@ impl Session for AdminSession {
             self.cached = Bytes(self.pool_pages("DATABASE_PAGES")? * PAGE_BYTES);
             self.head.map_or(Ok(()), |head| self.protect(head))?;
         } else {
-            self.execute(&format!("SET GLOBAL innodb_buffer_pool_size = {}", size.0))?;
+            self.grow(size)?;
         }
         // A size past the ceiling is only a warning.
         match self.read_size()? {

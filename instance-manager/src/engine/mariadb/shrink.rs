@@ -7,7 +7,8 @@
 //! - there are too few free frames. So the cold pages are evicted first.
 //! - the pass skips it. A pass resumes where the last one ended, unless that place has since drifted into the old part
 //!   of the list. So the old part is made as long as it can be, and the pass waits for the drift.
-//! - a query is using it at that moment. Nothing here can prevent that, so the hot pages are listed beforehand, and
+//! - a query is using it at that moment. A query that moves its page to the front waits for the pass with the page in
+//!   hand, so no page is moved meanwhile. That leaves a small chance, so the hot pages are listed beforehand, and
 //!   loaded again if they were lost.
 
 use std::io;
@@ -22,6 +23,8 @@ use crate::sizing::CacheStep;
 pub(super) const PAGE_BYTES: u64 = 16 << 10;
 /// `innodb_lru_scan_depth`: the page cleaner keeps this many pages free. The default is 24 MiB's worth.
 pub(super) const FREE_PAGES: u64 = 256;
+/// `innodb_old_blocks_time`: a page is reused, and not just scanned, if it is touched again after this long.
+pub(super) const REUSED_AFTER_MILLIS: u32 = 250;
 /// The least that MariaDB accepts.
 const FEWEST_FREE_PAGES: u64 = 100;
 /// The page cleaner evicts no further.
@@ -39,16 +42,18 @@ impl AdminSession {
     /// Gives the size that it chose: usually `next`, and never less than `goal`.
     pub(super) fn shrink(&mut self, CacheStep { next, goal, urgent }: CacheStep) -> io::Result<Bytes> {
         // Without drift, only the first pass is safe, so it goes all the way.
-        let size = if self.wait_for_drift(if urgent { Duration::ZERO } else { DRIFT_DEADLINE })? { next } else { goal };
-        let size = self.without_needless_eviction(size)?;
-        self.list_at_most(size)?;
+        let loaded = self.wait_for_drift(if urgent { Duration::ZERO } else { DRIFT_DEADLINE })?;
+        let size = self.without_needless_eviction(if loaded { next } else { goal })?;
+        // Pages come back in no order, so cold ones among them would pass for part of the working set.
+        self.list_at_most(self.head.filter(|_| loaded).map_or(size, |head| head.times(1.1).min(size)))?;
         self.execute("SET GLOBAL innodb_buffer_pool_dump_now = ON")?;
         self.evict_until_free(self.frames_needed(size))?;
 
         let cached = self.pool_pages("DATABASE_PAGES")?;
         self.execute(&format!(
             "SET GLOBAL innodb_lru_scan_depth = {FEWEST_FREE_PAGES}, GLOBAL innodb_adaptive_flushing_lwm = 70, \
-             GLOBAL innodb_buffer_pool_size = {}",
+             GLOBAL innodb_old_blocks_time = {}, GLOBAL innodb_buffer_pool_size = {}",
+            u32::MAX,
             size.0
         ))?;
         let lost = cached.saturating_sub(self.pool_pages("DATABASE_PAGES")?);
@@ -62,7 +67,8 @@ impl AdminSession {
 
     pub(super) fn restore_cleaner(&mut self) -> io::Result<()> {
         self.execute(&format!(
-            "SET GLOBAL innodb_lru_scan_depth = {FREE_PAGES}, GLOBAL innodb_adaptive_flushing_lwm = DEFAULT"
+            "SET GLOBAL innodb_lru_scan_depth = {FREE_PAGES}, GLOBAL innodb_adaptive_flushing_lwm = DEFAULT, \
+             GLOBAL innodb_old_blocks_time = {REUSED_AFTER_MILLIS}"
         ))
     }
 
