@@ -28,7 +28,8 @@ pub struct Ramp(Vec<Look>);
 impl Ramp {
     /// sysbench reports only each second, so the engine's own count of commits is read instead.
     pub fn watch(rig: &Rig, step_at: Instant) -> Self {
-        wait_until(step_at - LOOK_EVERY * 5);
+        // No sooner: an open connection makes the instance manager look more often.
+        wait_until(step_at);
         let mut session = rig.database.connect();
         let (mut next, mut looks) = (step_at, Vec::new());
         while next < step_at + WATCHED {

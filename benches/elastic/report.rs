@@ -7,7 +7,7 @@ use tidepool_model::{Bytes, Resource};
 
 use crate::baselines::Policy;
 use crate::rig::{ACU, RANGE, SHRINK_AFTER};
-use crate::schedule::Run;
+use crate::schedule::{Back, Run};
 
 /// The least that MariaDB has been seen to need beside its cache under load.
 const ENGINE_OVERHEAD: Bytes = Bytes::mib(75);
@@ -49,7 +49,11 @@ pub fn summary(run: &Run, phase: Duration) -> String {
     let phases = run.seconds.chunks_exact(usize::try_from(phase.as_secs()).unwrap());
     let billed: Vec<f64> = phases.map(|phase| phase.iter().map(|second| second.capacity.as_f64()).sum()).collect();
     let (name, done) = (run.policy.name(), transactions(run));
-    format!("{name}: {done:.0} transactions, {:.0} ACU-seconds; by phase {billed:.0?}", run.acu_seconds)
+    let Back { memory, capacity } = run.after_scan;
+    format!(
+        "{name}: {done:.0} transactions, {:.0} ACU-seconds; by phase {billed:.0?}; back after scan {memory:.1?}, {capacity:.1?}",
+        run.acu_seconds
+    )
 }
 
 pub fn print(runs: &[Run]) {
@@ -70,7 +74,7 @@ pub fn print(runs: &[Run]) {
         "ACU-seconds",
         "per ACU-second",
         "to 90% (s)",
-        "read again",
+        "read again, at worst",
         "back after scan (s): memory, capacity",
         &format!("p99 (ms): {}", PHASES.join(", ")),
     ]);
@@ -83,7 +87,10 @@ pub fn print(runs: &[Run]) {
             format!("{billed:.0} ({:.2}x ideal)", billed / least),
             format!("{:.0}", done / billed),
             format!("{:.2}", of(policy, &reached)),
-            format!("{:.1}%", of(policy, &|run| run.read_again) * 100.0),
+            format!(
+                "{:.1}%",
+                runs.iter().filter(|run| run.policy == policy).map(|run| run.read_again).fold(0.0, f64::max) * 100.0
+            ),
             format!(
                 "{:.1}, {:.1}",
                 of(policy, &|run| seconds(run.after_scan.memory)),

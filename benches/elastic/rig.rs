@@ -16,7 +16,7 @@ pub const SHRINK_AFTER: Duration = Duration::from_secs(15);
 pub const PAGE: Bytes = Bytes(16 << 10);
 /// Fits the smallest cache.
 pub const SMALL_SET: Bytes = Bytes::mib(24);
-const TABLE: Bytes = Bytes::gib(2);
+const TABLE: Bytes = Bytes::gib(4);
 const ROWS_PER_PAGE: u64 = 73;
 
 /// How many of the table's first rows fill this much of the cache.

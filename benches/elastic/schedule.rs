@@ -39,7 +39,7 @@ pub struct Run {
     pub after_scan: Back,
 }
 
-/// How long after the scan's end each was no more than before it. Absent if that was not within the phase.
+/// How long after the scan's end each was within the minimum again. Absent if that was not within the phase.
 #[derive(Default)]
 pub struct Back {
     pub memory: Option<Duration>,
@@ -114,14 +114,13 @@ fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Inst
 }
 
 fn scan(rig: &Rig, deadline: Instant) -> Back {
-    let held = || rig.group.held_memory().unwrap();
-    let (held_before, capacity_before, mut back) = (held(), rig.capacity(), Back::default());
+    let (held, mut back) = (|| rig.group.held_memory().unwrap(), Back::default());
     let left = deadline.saturating_duration_since(Instant::now()).as_secs_f64().max(0.1);
     let scan = format!("SET STATEMENT max_statement_time = {left:.1} FOR SELECT SUM(k) FROM sbtest1");
     let (finished, ended) = (rig.database.connect().0.query_drop(scan).is_ok(), Instant::now());
     while finished && Instant::now() < deadline && back.memory.and(back.capacity).is_none() {
-        back.memory = back.memory.or((held() <= held_before).then(|| ended.elapsed()));
-        back.capacity = back.capacity.or((rig.capacity() <= capacity_before).then(|| ended.elapsed()));
+        back.memory = back.memory.or((held() <= ACU.memory_of(RANGE.min)).then(|| ended.elapsed()));
+        back.capacity = back.capacity.or((rig.capacity() == RANGE.min).then(|| ended.elapsed()));
         sleep(Duration::from_millis(50));
     }
     back
@@ -129,7 +128,8 @@ fn scan(rig: &Rig, deadline: Instant) -> Back {
 
 /// Records each second, and acts for a baseline.
 fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &AtomicBool) -> Vec<Second> {
-    const LOOKS: u32 = 5;
+    // Out of step with the CPU period.
+    const LOOKS: u32 = 7;
     let engine = Process::new(rig.engine.0).unwrap();
     let runnable = || {
         let threads = engine.tasks().unwrap().flatten().filter_map(|thread| thread.stat().ok());

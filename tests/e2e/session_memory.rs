@@ -1,6 +1,6 @@
 //! Memory that sessions take for themselves never has the engine killed.
 
-use std::thread;
+use std::{fs, thread};
 
 use tidepool_model::Bytes;
 
@@ -47,7 +47,7 @@ fn a_burst_of_temporary_tables_raises_the_bound_before_the_kernel_kills() {
 #[test]
 #[ignore = "a long matrix"]
 fn so_does_a_burst_of_sorts() {
-    raises_the_bound(30, SORT_15_MIB);
+    raises_the_bound(50, SORT_15_MIB);
 }
 
 #[test]
@@ -67,6 +67,8 @@ fn at_the_maximum_a_burst_is_lent_memory_until_the_cache_has_given_way() {
     let engine = fleet.engine(&shop);
 
     let mut sessions = burst(&shop, 30, TAKE_15_MIB);
+    let log = fs::read_to_string(fleet.instance_dir(&shop).join("manager.log")).unwrap();
+    assert_mentions(log, "resized capacity=2");
     until("the loan to end", || engine.cgroup().memory_limit().unwrap(), |limit| *limit == Bytes::mib(768));
     fleet.api.wait_for_instance(&shop, "its reservation to fall", |instance| instance["reserved_acu"] == 1.5);
     assert!(sessions[0].buffer_pool() < Bytes::mib(256));

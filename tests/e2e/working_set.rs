@@ -79,6 +79,18 @@ fn a_written_hot_set_is_measured() {
 }
 
 #[test]
+fn a_scan_is_not_a_working_set() {
+    let fleet = sized_by_memory_alone();
+    let shop = cold_table(&fleet);
+    let mut session = shop.connect();
+    let read_before = session.counter("Innodb_pages_read");
+    session.run(Load::READ);
+    assert!(session.counter("Innodb_pages_read") - read_before > 400 * PAGES_PER_MIB);
+    let pool = session.buffer_pool();
+    assert!(pool < Bytes::mib(256), "{pool}");
+}
+
+#[test]
 fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
     let fleet = sized_by_memory_alone();
     let shop = fleet.api.running("shop", 0.5, 8.0);
@@ -102,10 +114,10 @@ fn the_cache_follows_the_working_set_and_a_shrink_keeps_the_hot_pages() {
         fleet.api.explain(&shop)["sizing"]["working_set_bytes"].as_u64().unwrap()
     };
     until("the estimate to fall", working_set, |bytes| (16 << 20..48 << 20).contains(bytes));
+    let read_before = session.counter("Innodb_pages_read");
     fleet.api.change(&shop, json!({"min_acu": 0.5}));
     fleet.api.wait_for_capacity(&shop, 0.5);
-    let read_before = session.counter("Innodb_pages_read");
     session.run(&hot);
     let (read_again, hot_pages) = (session.counter("Innodb_pages_read") - read_before, rows / 20 / 4);
-    assert!(read_again < hot_pages / 10, "{read_again} of {hot_pages} hot pages were read again");
+    assert!(read_again < hot_pages / 100, "{read_again} of {hot_pages} hot pages were read again");
 }

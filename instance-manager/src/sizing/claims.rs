@@ -8,11 +8,17 @@ pub(super) struct Claims {
     reserved: Acu,
     /// Grants that answer earlier claims crossed a shrink on their way, and promise what has since been given back.
     last_lowering: u64,
+    last_answered: u64,
 }
 
 impl Claims {
     pub fn new(start: Acu) -> Self {
-        Self { current: Claim { number: 0, capacity: start, vital: Acu::ZERO }, reserved: start, last_lowering: 0 }
+        Self {
+            current: Claim { number: 0, capacity: start, vital: Acu::ZERO },
+            reserved: start,
+            last_lowering: 0,
+            last_answered: 0,
+        }
     }
 
     pub fn current(&self) -> Claim {
@@ -36,7 +42,13 @@ impl Claims {
         Some(self.current)
     }
 
+    /// Whether the host has had its say on this much.
+    pub fn is_answered(&self, capacity: Acu) -> bool {
+        capacity <= self.current.capacity && self.last_answered == self.current.number
+    }
+
     pub fn granted(&mut self, claim: u64, reserved: Acu) {
+        self.last_answered = claim;
         if claim >= self.last_lowering {
             self.reserved = reserved;
         }

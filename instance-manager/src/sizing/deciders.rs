@@ -91,6 +91,11 @@ impl Deciders {
         self.engine = Some((now, sample));
     }
 
+    /// No sample can be taken during a resize, which may be slow.
+    pub fn excuse_silence(&mut self, now: Duration) {
+        self.engine.iter_mut().for_each(|(at, _)| *at = now);
+    }
+
     pub fn cache_resized(&mut self, size: Bytes) {
         if let Some((_, sample)) = &mut self.engine {
             if size < sample.cache {

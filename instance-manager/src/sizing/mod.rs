@@ -74,6 +74,8 @@ pub struct InstanceSizer {
     capacity: Acu,
     /// The bound has been raised past the maximum, to keep the engine alive until its cache has given way.
     on_loan: bool,
+    /// It wanted more at the sample before, and has not had it.
+    kept_waiting: bool,
     /// Unknown before the first sample, and after a failed resize.
     cache: Option<Bytes>,
     cache_resizing: bool,
@@ -91,6 +93,7 @@ impl InstanceSizer {
             claims: Claims::new(start),
             capacity: start,
             on_loan: false,
+            kept_waiting: false,
             cache: None,
             cache_resizing: false,
             no_step_before: Duration::ZERO,
@@ -100,6 +103,7 @@ impl InstanceSizer {
 
     pub fn configure(&mut self, range: AcuRange, scaling: Scaling) {
         (self.range, self.scaling) = (range, scaling);
+        self.on_loan &= self.capacity > range.max;
     }
 
     /// Holds until the next `configure`.
@@ -110,6 +114,10 @@ impl InstanceSizer {
 
     /// `None` is a sample that failed.
     pub fn observe_kernel(&mut self, now: Duration, sample: Option<KernelSample>) {
+        self.kept_waiting = self.wanted() > self.capacity;
+        if self.cache_resizing {
+            self.deciders.excuse_silence(now);
+        }
         let rates = self.capacity.min(self.range.max);
         let demand = self.deciders.decide(now, sample, self.capacity, rates, &self.scaling);
         self.targeting.decide(now, demand, self.capacity, self.range, &self.scaling);
@@ -124,12 +132,14 @@ impl InstanceSizer {
     }
 
     pub fn next_step(&self, now: Duration) -> Option<Step> {
+        // The cache gives way to sessions only once the host has refused, or is slow to answer.
+        let asking = self.wanted() > self.capacity && !self.kept_waiting && !self.claims.is_answered(self.wanted());
         let position = Position {
             capacity: self.capacity,
             reserved: self.claims.reserved(),
-            target: self.target().max(self.vital()),
+            target: self.wanted(),
             goal: self.targeting.goal(),
-            cache: self.cache.filter(|_| !self.cache_resizing),
+            cache: self.cache.filter(|_| !self.cache_resizing && (!asking || self.on_loan)),
             held: self.deciders.held()?,
             endangered: self.on_loan || self.deciders.vital() > self.capacity,
         };
@@ -138,11 +148,15 @@ impl InstanceSizer {
         position.next_step(&self.deciders.memory_plan()).filter(|step| now >= self.no_step_before || raises(step))
     }
 
+    fn wanted(&self) -> Acu {
+        self.target().max(self.vital())
+    }
+
     /// What keeps the engine alive, as far as it may have that. A loan is only for as much as the cache can repay.
     fn vital(&self) -> Acu {
         let repayable =
             self.deciders.memory_plan().acu.acu_for(Resource::Memory, (self.deciders.cache() - LEAST_CACHE).as_f64());
-        self.deciders.vital().min(self.range.max + repayable.step_up()).min(self.range.max_with_loan())
+        self.deciders.vital().min(self.range.max + repayable.step_down()).min(self.range.max_with_loan())
     }
 
     pub fn bounded(&mut self, capacity: Acu) {
@@ -169,7 +183,7 @@ impl InstanceSizer {
 
     /// A claim to send, if it differs from the last.
     pub fn new_claim(&mut self) -> Option<Claim> {
-        self.claims.update(self.capacity.max(self.target()).max(self.vital()), self.vital())
+        self.claims.update(self.capacity.max(self.wanted()), self.vital())
     }
 
     pub fn claim(&self) -> Claim {
@@ -224,9 +238,7 @@ impl InstanceSizer {
         let (capacity, target) = (self.capacity, self.target());
         let why = self.targeting.reason(now, self.range, &self.scaling);
         let reason = if self.on_loan {
-            format!(
-                "At {target} ACU, with memory lent up to {capacity} until the cache has given way to the sessions: {why}."
-            )
+            format!("At {target} ACU, with memory lent up to {capacity} while its sessions and cache hold more: {why}.")
         } else if target > capacity {
             format!("Growing to {target} ACU, as soon as its host grants that: {why}.")
         } else if target < capacity {

@@ -34,7 +34,7 @@ pub(super) struct Position {
     pub target: Acu,
     /// What the target is stepping down to, or is about to.
     pub goal: Acu,
-    /// `None` while it is unknown or changing.
+    /// `None` while it is unknown, changing, or to be left alone.
     pub cache: Option<Bytes>,
     pub held: Bytes,
     /// Sessions are about to reach the bound, and there is no time for small steps.

@@ -19,6 +19,10 @@ const LEAD_SHARE: f64 = 0.15;
 const LONGEST_LEAD: Duration = Duration::from_secs(3);
 /// A size that proved too small is avoided for this many times `shrink_after`.
 const REGRET_WINDOWS: u32 = 30;
+/// By this factor, since a step is little beside the wavering of a large load.
+const ABOVE_TOO_SMALL: f64 = 1.125;
+/// The windows are counted from the last time that a rate's demand was above this share of that size.
+const NEARLY_TOO_SMALL: f64 = 0.9;
 /// It is forgotten sooner once demand has been at most half of it for this long: that is another load.
 const REGRET_FORGOTTEN_AFTER: Duration = Duration::from_secs(5);
 
@@ -90,11 +94,11 @@ impl Targeting {
         };
         self.peak.record(now, window, need, cause);
         self.memory_peak.record(now, window, demand.map_or(need, |demand| demand.memory.step_up()), ());
-        if let Cause::Demand(resource) = cause {
-            self.learn(now, resource, need, range, window);
+        if let Some(demand) = demand {
+            self.learn(now, demand, range, window);
         }
 
-        let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small + Acu::STEP);
+        let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small.times(ABOVE_TOO_SMALL));
         let soon = self.peak.since((now + window.mul_f64(LEAD_SHARE).min(LONGEST_LEAD)).saturating_sub(window));
         self.follow(now, range.capacity_for(soon.max(self.memory_peak.value()).max(floor)), range);
         let wanted = self.goal.max(range.capacity_for(self.peak.value()));
@@ -124,16 +128,25 @@ impl Targeting {
         }
     }
 
-    fn learn(&mut self, now: Duration, resource: Resource, need: Acu, range: AcuRange, window: Duration) {
-        let just_shrank = self.stepped_down_at.is_some_and(|at| now <= at + window);
-        // From the floor, a rise is more likely a new load than a mistake.
-        if just_shrank && need.min(range.max) > self.target && self.target > range.floor() {
+    fn learn(&mut self, now: Duration, demand: PerResource, range: AcuRange, window: Duration) {
+        let (resource, need) = demand.largest();
+        let shrank_within = |time| self.stepped_down_at.is_some_and(|at| now <= at + time);
+        // A rate wavers, and may take minutes to show a size too small. Memory shows it at once, or else has a new load.
+        let undoes_a_shrink = match resource {
+            Resource::Memory => shrank_within(window) && self.target > range.floor(),
+            _ => shrank_within(window * REGRET_WINDOWS),
+        };
+        if undoes_a_shrink && need.min(range.max) > self.target {
             self.regret = Some(Regret { too_small: self.target, resource, since: now, still_loaded_at: now });
             self.stepped_down_at = None;
         }
         self.regret = self.regret.and_then(|mut regret| {
-            if need > regret.too_small.times(0.5) {
+            let share = demand[regret.resource].share_of(regret.too_small);
+            if share > 0.5 {
                 regret.still_loaded_at = now;
+            }
+            if share > NEARLY_TOO_SMALL && regret.resource != Resource::Memory {
+                regret.since = now;
             }
             let remembered = now < regret.since + window * REGRET_WINDOWS;
             (remembered && now < regret.still_loaded_at + REGRET_FORGOTTEN_AFTER).then_some(regret)
@@ -145,7 +158,9 @@ impl Targeting {
         let (at, peak, cause) = self.peak.highest();
         let age = now.saturating_sub(at);
         let left = scaling.shrink_after.saturating_sub(age).as_secs();
-        if let Some(Regret { too_small, resource, .. }) = self.regret.filter(|regret| regret.too_small >= peak) {
+        if let Some(Regret { too_small, resource, .. }) =
+            self.regret.filter(|regret| regret.too_small.times(ABOVE_TOO_SMALL) > peak)
+        {
             return format!("a recent shrink to {too_small} ACU left too little {}, and was undone", resource.label());
         }
         match cause {

@@ -2,6 +2,8 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tidepool_model::Span;
 
 use super::*;
@@ -315,6 +317,47 @@ fn a_shrink_that_had_to_be_undone_is_not_repeated() {
     assert_eq!(bench.run(60.0, steady), 2.5);
     assert!(bench.reason().contains("a recent shrink to 2 ACU"), "{}", bench.reason());
     assert_eq!(bench.run(20.0, IDLE), 0.5);
+}
+
+#[test]
+fn a_steady_load_that_wavers_settles_at_every_level() {
+    for cores in [0.07, 0.09, 0.15, 0.19, 0.3, 0.38, 0.6, 1.5] {
+        let (mut bench, mut random) = (Bench::new(16), StdRng::seed_from_u64(1));
+        let mut sizes = |minutes: usize| {
+            let tick = |_| bench.run(0.1, Load { cores: cores * random.random_range(0.5..1.5), ..IDLE });
+            let mut sizes: Vec<_> = (0..minutes * 600).map(tick).collect();
+            sizes.dedup();
+            sizes
+        };
+        sizes(2);
+        for _ in 0..4 {
+            let sizes = sizes(5);
+            let turns = sizes.windows(3).filter(|three| (three[0] < three[1]) != (three[1] < three[2])).count();
+            assert!(turns <= 1 && sizes[0] <= cores * 8.0 + 0.5, "{cores} cores: {sizes:?}");
+        }
+    }
+}
+
+#[test]
+fn below_the_maximum_sessions_take_nothing_from_the_cache() {
+    let mut bench = Bench::new(8);
+    let hot = Load { hot: Bytes::mib(650), ..IDLE };
+    bench.run(60.0, Load { scanning: true, ..hot });
+    let cached = bench.engine.cached;
+    bench.sessions = Bytes::mib(100);
+    bench.run(0.1, Load { sessions: Bytes::mib(100), ..hot });
+    assert!(bench.engine.cached >= cached, "{} of {cached}", bench.engine.cached);
+}
+
+#[test]
+fn a_slow_shrink_is_not_taken_for_a_silent_engine() {
+    let mut bench = Bench::new(8);
+    bench.run(3.0, FLAT_OUT);
+    bench.run(8.0, IDLE);
+    bench.sizer.cache_resizing();
+    bench.run(5.0, Load { engine_silent: true, ..IDLE });
+    bench.sizer.cache_resized(bench.now, Some(bench.engine.cache));
+    assert_eq!(bench.run(1.0, IDLE), 0.5);
 }
 
 #[test]

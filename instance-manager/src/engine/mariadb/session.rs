@@ -60,6 +60,8 @@ impl AdminSession {
             old_percent: None,
             thread: None,
         };
+        // The session before may have ended in the middle of a shrink.
+        session.restore_cleaner()?;
         session.read_size()?;
         let thread = session.number("SELECT TID FROM information_schema.PROCESSLIST WHERE ID = CONNECTION_ID()")?;
         session.thread = thread.try_into().ok();
@@ -172,8 +174,6 @@ impl Session for AdminSession {
     }
 
     fn follow_maximum(&mut self, max: Acu) -> io::Result<()> {
-        // Also mends what a manager that died in the middle of a shrink left set.
-        self.restore_cleaner()?;
         self.execute(&format!("SET GLOBAL max_user_connections = {}", max_connections(self.acu, max)))
     }
 
