@@ -231,7 +231,7 @@ impl Deciders {
     }
 
     pub fn protected(&self) -> Option<Bytes> {
-        self.working_set.head()
+        self.working_set.border()
     }
 
     pub fn working_set(&self) -> Bytes {

@@ -7,6 +7,7 @@ mod claims;
 mod deciders;
 mod memory_plan;
 mod peak;
+mod probe;
 mod rate;
 mod steps;
 mod target;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tidepool_model::Bytes;
 
 use super::EngineSample;
+use super::probe::{Finding, Probe};
 
 const LEAST_HEAD: Bytes = Bytes::mib(4);
 /// Hits or misses below both of these are not worth memory: eight pages a second, and a thousandth of the requests.
@@ -24,6 +25,9 @@ const FADING: Duration = Duration::from_secs(120);
 /// More cache is worth asking for only if the tail's hits are at least this share of the misses.
 const LEAST_PAYOFF: f64 = 0.02;
 const SLACK: f64 = 1.1;
+/// A head that sinks to this share of what it was, although it meets hits, is probed.
+const PROBE_BELOW: f64 = 0.97;
+const LEAST_PROBED: Bytes = Bytes::mib(64);
 
 #[derive(Default)]
 pub(super) struct WorkingSet {
@@ -33,7 +37,11 @@ pub(super) struct WorkingSet {
     previous: Option<(Duration, EngineSample)>,
     /// It has had two samples to compare.
     measured: bool,
+    /// The border has been elsewhere since the last sample, so the hits in the next say nothing.
     disturbed: bool,
+    probe: Option<Probe>,
+    /// The most that the head has been since a probe last found it in use.
+    unprobed_head: Bytes,
 }
 
 impl WorkingSet {
@@ -53,7 +61,17 @@ impl WorkingSet {
         let (reused, missed) = (sample.reused - before.reused, sample.missed - before.missed);
         let requested = sample.requested - before.requested;
         let negligible = NEGLIGIBLE_PER_SECOND.times(seconds).max(requested.times(NEGLIGIBLE_SHARE));
+        let idle = requested <= NEGLIGIBLE_PER_SECOND.times(seconds);
+        let short_of_cache = sample.full && missed > negligible;
 
+        if let Some(probe) = &mut self.probe {
+            let finding =
+                if idle || short_of_cache { Some(Finding::InUse) } else { probe.observe(elapsed, reused, requested) };
+            if let Some(finding) = finding {
+                self.end_probe(finding);
+            }
+            return;
+        }
         if reused > negligible {
             self.quiet_for = Duration::ZERO;
             let faded = self.head.times((-seconds / FADING.as_secs_f64()).exp());
@@ -64,9 +82,13 @@ impl WorkingSet {
             self.head = self.head.times((-retreat * seconds).exp());
         }
         self.head = self.head.min(sample.cached).max(LEAST_HEAD);
+        self.unprobed_head = self.unprobed_head.max(self.head);
+        let sinking = self.head < self.unprobed_head.times(PROBE_BELOW);
+        if sinking && reused > negligible && !short_of_cache && self.head > LEAST_PROBED {
+            (self.probe, self.disturbed) = (Some(Probe::of(self.head)), true);
+        }
 
-        let idle = requested <= NEGLIGIBLE_PER_SECOND.times(seconds);
-        let more_would_help = sample.full && missed > negligible && reused > negligible.max(missed.times(LEAST_PAYOFF));
+        let more_would_help = short_of_cache && reused > negligible.max(missed.times(LEAST_PAYOFF));
         self.estimate = if more_would_help {
             // Pages outside the cache are wanted about as often as those in its tail, which says how many there are.
             let outside = sample.tail.times(missed.as_f64() / reused.as_f64());
@@ -78,16 +100,91 @@ impl WorkingSet {
         };
     }
 
-    /// A shrink moves the border for its own ends, so the hits since the last sample say nothing.
-    pub fn cache_shrank(&mut self) {
-        self.disturbed = true;
+    fn end_probe(&mut self, finding: Finding) {
+        match finding {
+            Finding::Stale(head) if head < self.head.times(PROBE_BELOW) => self.head = head,
+            _ => self.unprobed_head = self.head,
+        }
+        (self.probe, self.disturbed) = (None, true);
     }
 
-    pub fn head(&self) -> Option<Bytes> {
-        self.previous.map(|_| self.head)
+    /// A shrink moves the border for its own ends.
+    pub fn cache_shrank(&mut self) {
+        (self.probe, self.disturbed) = (None, true);
+    }
+
+    pub fn border(&self) -> Option<Bytes> {
+        self.previous.map(|_| self.probe.as_ref().map_or(self.head, |probe| probe.border))
     }
 
     pub fn estimate(&self) -> Bytes {
         self.estimate
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use rand::rngs::StdRng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    const SAMPLE_EVERY: Duration = Duration::from_millis(200);
+
+    /// A list of pages of 1 MiB in which, as in InnoDB's, only a hit beyond the border moves a page.
+    struct Pool {
+        order: VecDeque<u64>,
+        border: Option<Bytes>,
+        sample: EngineSample,
+        now: Duration,
+        random: StdRng,
+        working_set: WorkingSet,
+    }
+
+    impl Pool {
+        fn holding(pages: u64) -> Self {
+            let size = Bytes::mib(pages);
+            Self {
+                order: (0..pages).map(|page| page * 7919 % pages).collect(),
+                border: None,
+                sample: EngineSample { cache: size.times(2.0), cached: size, ..EngineSample::default() },
+                now: Duration::ZERO,
+                random: StdRng::seed_from_u64(1),
+                working_set: WorkingSet::default(),
+            }
+        }
+
+        /// Sixty uniform hits a second. Gives the estimate in MiB after each sample.
+        fn run(&mut self, seconds: usize, hot_pages: u64) -> Vec<u64> {
+            let sample = |_| {
+                for _ in 0..12 {
+                    let page = self.random.random_range(0..hot_pages);
+                    let place = self.order.iter().position(|it| *it == page).unwrap();
+                    self.sample.requested = self.sample.requested + Bytes::mib(1);
+                    if self.border.is_some_and(|border| Bytes::mib(place as u64) >= border) {
+                        self.order.remove(place);
+                        self.order.push_front(page);
+                        self.sample.reused = self.sample.reused + Bytes::mib(1);
+                    }
+                }
+                self.now += SAMPLE_EVERY;
+                self.border = self.working_set.border();
+                self.working_set.observe(self.now, self.sample);
+                self.working_set.estimate().0 >> 20
+            };
+            (0..seconds * 5).map(sample).collect()
+        }
+    }
+
+    #[test]
+    fn a_large_hot_set_survives_probes_and_its_fall_is_soon_seen() {
+        let mut pool = Pool::holding(1000);
+        let large = pool.run(120, 1000);
+        assert!(large.iter().all(|estimate| *estimate > 800), "{large:?}");
+        let fallen = pool.run(60, 100);
+        assert!(fallen[20 * 5] < 400, "{fallen:?}");
+        assert!(fallen[40 * 5..].iter().all(|estimate| (70..150).contains(estimate)), "{fallen:?}");
     }
 }

@@ -44,8 +44,9 @@ impl AdminSession {
         // Without drift, only the first pass is safe, so it goes all the way.
         let loaded = self.wait_for_drift(if urgent { Duration::ZERO } else { DRIFT_DEADLINE })?;
         let size = self.without_needless_eviction(if loaded { next } else { goal })?;
-        // Pages come back in no order, so cold ones among them would pass for part of the working set.
-        self.list_at_most(self.head.filter(|_| loaded).map_or(size, |head| head.times(1.1).min(size)))?;
+        // Pages come back in no order, so cold ones among them would pass for part of the working set. But during a
+        // probe the border is at half of that.
+        self.list_at_most(self.head.filter(|_| loaded).map_or(size, |head| head.times(2.0).min(size)))?;
         self.execute("SET GLOBAL innodb_buffer_pool_dump_now = ON")?;
         self.evict_until_free(self.frames_needed(size))?;
 
