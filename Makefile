@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build test test-quick test-full lint bench-elastic
+.PHONY: demo build test test-quick test-full lint bench-elastic bench-migrate
 
 demo:
 	scripts/setup.sh run
@@ -30,8 +30,12 @@ lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	shellcheck scripts/*.sh .ci/run
+	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh
 
 bench-elastic:
 	scripts/setup.sh bench
 	$(CARGO) bench --locked --features pinned-sizing --bench elastic -- $(ARGS)
+
+bench-migrate:
+	scripts/setup.sh bench
+	$(CARGO) bench --locked --bench migrate -- $(ARGS)

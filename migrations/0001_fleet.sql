@@ -115,6 +115,10 @@ CREATE TABLE migrations (
     instance   TEXT NOT NULL REFERENCES instances (id),
     from_host  TEXT NOT NULL,
     to_host    TEXT NOT NULL,
+    -- For a live move: bytes a second, whether the volume is copied too, and the epoch that its handover begins.
+    bandwidth  BIGINT,
+    mirror     BIGINT NOT NULL,
+    epoch      BIGINT NOT NULL,
     phase      TEXT NOT NULL,
     reason     TEXT NOT NULL,
     -- JSON.

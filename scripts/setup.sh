@@ -6,8 +6,8 @@ export PATH="$HOME/.cargo/bin:$PATH:/usr/sbin"
 
 readonly purpose="${1:-}"
 case "$purpose" in
-build | run | test | lint | bench) ;;
-*) echo "usage: $0 build|run|test|lint|bench" >&2 && exit 2 ;;
+build | run | qemu | test | lint | bench) ;;
+*) echo "usage: $0 build|run|qemu|test|lint|bench" >&2 && exit 2 ;;
 esac
 rust_version="$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
 readonly rust_version
@@ -35,6 +35,28 @@ as_root() {
     fi
 }
 
+has_qemu() {
+    local major
+    major="$(qemu-system-x86_64 --version | sed -n 's/^QEMU emulator version \([0-9]*\).*/\1/p')"
+    ((major >= 10))
+}
+
+# Debian 12's own QEMU is too old to migrate safely. Its backports are taken from the mirror that apt already uses.
+add_backports() {
+    local mirror
+    # shellcheck disable=SC2016 # apt expands it.
+    mirror="$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' | sed -n 1p)"
+    if [[ -z $(apt-get indextargets 'Codename: bookworm-backports') ]]; then
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm-backports main" |
+            as_root tee /etc/apt/sources.list.d/bookworm-backports.list
+        as_root apt-get update -qq || true
+    fi
+}
+
+install() {
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
 need gcc command -v cc
 need libc6-dev test -e /usr/include/stdio.h
 if ! has_rust && ! command -v rustup >/dev/null; then
@@ -45,6 +67,14 @@ if [[ $purpose == run || $purpose == test || $purpose == bench ]]; then
     # The -core packages bring no system service.
     need mariadb-server-core command -v mariadbd
     need mariadb-client-core command -v my_print_defaults
+fi
+if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
+    need qemu-system-x86 has_qemu
+    need mmdebstrap command -v mmdebstrap
+    need debian-archive-keyring test -e /usr/share/keyrings/debian-archive-keyring.gpg
+    need e2fsprogs command -v mkfs.ext4
+    need iproute2 command -v tc
+    need nftables command -v nft
 fi
 if [[ $purpose == test ]]; then
     need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
@@ -65,7 +95,11 @@ if ((${#missing[@]})); then
     fi
     # One unreachable source should not stop an installation from the others.
     as_root apt-get update -qq || true
-    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+    if [[ " ${missing[*]} " == *" qemu-system-x86 "* ]] && grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
+        add_backports
+        install --target-release bookworm-backports qemu-system-x86
+    fi
+    install "${missing[@]}"
 else
     echo "No system packages are missing."
 fi

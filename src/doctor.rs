@@ -3,11 +3,14 @@
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use tidepool_cgroups::Group;
-use tidepool_host_agent::{machine, unenforced_warning};
+use tidepool_host_agent::machine::{self, Means};
+use tidepool_host_agent::unenforced_warning;
 use tidepool_instance_manager::engine;
 use tidepool_model::api::{Host, HostState};
-use tidepool_model::settings::Settings;
+use tidepool_model::settings::{DriverKind, Settings};
 use tidepool_platform::process::is_root;
+use tidepool_qemu::Installation;
+use tidepool_qemu::image::{self, Images};
 
 use crate::client::{Api, output};
 use crate::configuration::Sources;
@@ -27,10 +30,24 @@ enum Finding {
     Failed(String),
 }
 
-pub fn run(sources: &Sources, json: bool) -> Result<()> {
-    let settings = sources.settings()?;
-    let mut findings =
-        vec![("engine", engines(&settings)), ("users", users()), ("cgroups", cgroups()), ("memory", memory(&settings))];
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Check for this driver: process or qemu. By default, for host.driver.
+    #[arg(long)]
+    driver: Option<DriverKind>,
+    #[command(flatten)]
+    sources: Sources,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    let mut settings = arguments.sources.settings()?;
+    settings.host.driver = arguments.driver.unwrap_or(settings.host.driver);
+    let mut findings = match settings.host.driver {
+        DriverKind::Process => vec![("engine", engines(&settings)), ("users", users())],
+        DriverKind::Qemu => vec![("qemu", qemu(&settings)), ("network", network()), ("image", image(&settings))],
+    };
+    findings.push(("cgroups", cgroups()));
+    findings.extend(Means::find(&settings).map(|means| ("memory", memory(&settings, &means))));
     findings.extend(std::env::var_os("TIDEPOOL_URL").map(|_| ("fleet", fleet())));
     let checks: Vec<_> = findings
         .into_iter()
@@ -61,6 +78,30 @@ fn engines(settings: &Settings) -> Finding {
     }
 }
 
+fn qemu(settings: &Settings) -> Finding {
+    match Installation::find(&settings.qemu).map(|qemu| (qemu.describe(), qemu.cannot_migrate(), qemu.no_kvm)) {
+        Ok((found, None, None)) => Finding::Ok(found),
+        Ok((found, None, Some(_))) => Finding::Warning(found),
+        Ok((found, Some(too_old), _)) => Finding::Warning(format!("{found}. {too_old}")),
+        Err(error) => Finding::Failed(error.to_string()),
+    }
+}
+
+fn network() -> Finding {
+    match tidepool_network::try_out() {
+        Ok(()) => Finding::Ok("bridges, VXLAN, taps, filters and rate limits work".into()),
+        Err(error) => Finding::Failed(error.to_string()),
+    }
+}
+
+fn image(settings: &Settings) -> Finding {
+    match Images::new(&settings.qemu).and_then(|images| image::check_tools().map(|()| images.base())) {
+        Ok(base) if base.is_dir() => Finding::Ok(format!("it is cached in {}", settings.qemu.images.display())),
+        Ok(_) => Finding::Warning("there is none yet: run `tidepool image build`, as `tidepool up` would".into()),
+        Err(error) => Finding::Failed(error.to_string()),
+    }
+}
+
 fn users() -> Finding {
     if is_root() {
         Finding::Ok("each instance runs under a user id of its own".into())
@@ -87,8 +128,8 @@ fn cgroups() -> Finding {
     }
 }
 
-fn memory(settings: &Settings) -> Finding {
-    match machine::acu_by_memory(settings.acu, settings.host.overhead) {
+fn memory(settings: &Settings, means: &Means) -> Finding {
+    match machine::acu_by_memory(settings.acu, settings.host.overhead, means) {
         Ok(acu) if acu.as_f64() >= 4.0 => Finding::Ok(format!("holds {acu} ACU of {}", settings.acu.memory)),
         Ok(acu) => {
             Finding::Warning(format!("holds only {acu} ACU of {}; try --acu-memory 512MiB", settings.acu.memory))

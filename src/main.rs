@@ -4,6 +4,7 @@ mod client;
 mod configuration;
 mod demo;
 mod doctor;
+mod image;
 mod parts;
 mod signals;
 mod up;
@@ -31,7 +32,10 @@ enum Command {
     /// Watch a throw-away fleet grow, move and shrink real databases.
     Demo,
     /// Check what this machine can do, and say how to mend what it cannot.
-    Doctor(configuration::Sources),
+    Doctor(doctor::Arguments),
+    /// The image that guests boot, for the QEMU driver.
+    #[command(subcommand)]
+    Image(image::Command),
     #[command(flatten)]
     Client(client::Command),
     /// Print the REST API's OpenAPI document.
@@ -45,7 +49,8 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Up(arguments) => up::run(arguments, json),
         Command::Demo => demo::run(json),
-        Command::Doctor(sources) => doctor::run(&sources, json),
+        Command::Doctor(arguments) => doctor::run(&arguments, json),
+        Command::Image(command) => image::run(command, json),
         Command::Client(command) => client::run(command, json),
         Command::Openapi => client::output::json(&tidepool_fleet_manager::openapi()),
         Command::Part(command) => parts::run(command),

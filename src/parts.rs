@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use tidepool_host_agent::Exit;
-use tidepool_instance_manager::launcher;
+use tidepool_instance_manager::{guest, launcher};
 use tidepool_model::HostId;
 use tidepool_model::settings::DEFAULT_GROUP;
 use tidepool_platform::secret;
@@ -61,6 +61,13 @@ pub enum Command {
         #[arg(last = true, required = true)]
         command: Vec<OsString>,
     },
+    #[command(name = tidepool_qemu::launcher::SUBCOMMAND, hide = true)]
+    LaunchGuest {
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    #[command(name = guest::SUBCOMMAND, hide = true)]
+    GuestInit,
 }
 
 #[derive(clap::Args)]
@@ -94,6 +101,11 @@ pub fn run(command: Command) -> Result<()> {
             let mut engine = std::process::Command::new(program);
             engine.args(arguments);
             match launcher::exec(&dir, port, engine)? {}
+        }
+        Command::LaunchGuest { dir } => match tidepool_qemu::launcher::exec(&dir)? {},
+        Command::GuestInit => {
+            start_logging();
+            Ok(guest::run()?)
         }
         Command::InstanceManager { dir } => {
             start_logging();
@@ -150,5 +162,7 @@ fn serve(supervised: bool, part: impl AsyncFnOnce(Stops) -> std::io::Result<()>)
 fn start_logging() {
     let filter = EnvFilter::try_from_env("TIDEPOOL_LOG").unwrap_or_else(|_| EnvFilter::new("info,sqlx=error"));
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
-    logger.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+    // A guest's console is a terminal, and ends in a file.
+    let colours = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "linux");
+    logger.with_ansi(colours).with_writer(std::io::stderr).init();
 }

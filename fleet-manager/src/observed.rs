@@ -1,6 +1,7 @@
 //! What the parts last reported. It is kept apart from what is intended, and a part that has gone silent is unknown.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::gateway::GatewayReport;
@@ -35,8 +36,10 @@ impl Observed {
         let purged = report.purged.into_iter().collect();
         let seen = SeenHost { at: Instant::now(), free_disk: report.free_disk, instances, purged };
         let standings = |host: &SeenHost| {
-            let instances =
-                host.instances.values().map(|it| (it.instance.clone(), it.generation, it.standing, it.address));
+            let instances = host
+                .instances
+                .values()
+                .map(|it| (it.instance.clone(), it.generation, it.standing, it.address, it.problem.is_some()));
             (instances.collect::<Vec<_>>(), host.purged.len())
         };
         let changed = self.host(id).map(standings) != Some(standings(&seen));
@@ -44,8 +47,15 @@ impl Observed {
         changed
     }
 
-    pub fn record_gateway(&mut self, group: String, report: GatewayReport) {
-        self.gateways.insert(group, (Instant::now(), report));
+    /// Says whether hosts must be told of it.
+    pub fn record_gateway(&mut self, group: String, report: GatewayReport) -> bool {
+        let via = report.guests_via;
+        self.gateways.insert(group, (Instant::now(), report)).and_then(|(_, before)| before.guests_via) != via
+    }
+
+    /// Silent ones too, which may still carry connections.
+    pub fn gateways_via(&self) -> Vec<Ipv4Addr> {
+        self.gateways.values().filter_map(|(_, report)| report.guests_via).collect()
     }
 
     /// `None` if it is silent.

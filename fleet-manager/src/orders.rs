@@ -1,30 +1,45 @@
 //! Turns what the store intends into each part's orders.
 
 use tidepool_model::protocol::gateway::{EngineAddress, Route};
-use tidepool_model::protocol::host::{Assignment, Intent, Orders};
+use tidepool_model::protocol::host::{Assignment, Intent, Orders, Passage};
 use tidepool_model::{HostId, Span};
+use tidepool_policy::Way;
 
 use crate::manager::Manager;
+use crate::store::Result;
 use crate::store::clusters::Lifecycle;
+use crate::store::hosts::{self, Host};
 use crate::store::members::{self, Member};
-use crate::store::{Result, hosts};
 
 pub async fn for_host(manager: &Manager, host: &HostId) -> Result<Orders> {
     let mut db = manager.store.snapshot().await?;
-    let members = members::all(&mut db).await?;
-    let domain = hosts::find(&mut db, host).await?.map(|host| host.facts.storage_domain);
+    let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
+    let domain = find(&hosts, host).map(|host| host.facts.storage_domain.clone());
+    let gateways = manager.observed().gateways_via();
     let due = |member: &&Member| {
         member.cluster.lifecycle == Lifecycle::Purging && domain.is_some() && member.instance.storage_domain == domain
     };
     Ok(Orders {
         rules: manager.rules(),
         ration: manager.verdicts().ration.contains(host),
-        assignments: members.iter().filter_map(|member| assignment(member, host)).collect(),
+        assignments: members.iter().filter_map(|member| assignment(member, host, &hosts)).collect(),
         purge: members.iter().filter(due).map(|member| member.instance.id.clone()).collect(),
+        gateways,
     })
 }
 
-fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId) -> Option<Assignment> {
+fn find<'a>(hosts: &'a [Host], id: &HostId) -> Option<&'a Host> {
+    hosts.binary_search_by(|host| host.id.cmp(id)).ok().map(|index| &hosts[index])
+}
+
+fn passage(member: &Member, hosts: &[Host]) -> Option<Passage> {
+    let moving = member.migration.as_ref()?;
+    let Way::Live { bandwidth, mirror } = moving.way else { return None };
+    let agent = find(hosts, &moving.to)?.facts.address;
+    Some(Passage { number: moving.seq, to: moving.to.clone(), agent, epoch: moving.epoch, bandwidth, mirror })
+}
+
+fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId, hosts: &[Host]) -> Option<Assignment> {
     let placement = member.placement_on(host)?;
     let owns = instance.host.as_ref() == Some(host);
     Some(Assignment {
@@ -41,6 +56,7 @@ fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId)
         account: cluster.account.clone(),
         user_slot: instance.user_slot?,
         has_data: instance.has_data,
+        passage: passage(member, hosts),
     })
 }
 
@@ -49,9 +65,10 @@ pub async fn for_gateway(manager: &Manager, group: &str) -> Result<Vec<Route>> {
     let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
     let observed = manager.observed();
     let route = |member: &Member| {
-        let host = member.home().and_then(|home| hosts.binary_search_by(|host| host.id.cmp(&home.host)).ok());
+        let host = member.home().and_then(|home| find(&hosts, &home.host));
+        let ends = member.placements.iter().filter_map(|it| find(&hosts, &it.host)?.facts.hypervisor.as_ref());
         let reported = member.home().and_then(|home| match home.intent {
-            Intent::Run => observed.last_report(home).map(|report| report.address),
+            Intent::Run | Intent::Send => observed.last_report(home).map(|report| report.address),
             Intent::Reserve | Intent::Stop => Some(None),
         });
         Route {
@@ -60,7 +77,8 @@ pub async fn for_gateway(manager: &Manager, group: &str) -> Result<Vec<Route>> {
             cluster: member.cluster.id.clone(),
             engine: member.cluster.engine,
             instance: member.instance.id.clone(),
-            agent: host.map(|host| hosts[host].facts.address),
+            agent: host.map(|host| host.facts.address),
+            via: ends.map(|hypervisor| hypervisor.address).collect(),
         }
     };
     Ok(members.iter().filter(|it| it.cluster.is_live() && it.cluster.gateway_group == group).map(route).collect())

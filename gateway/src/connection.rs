@@ -54,7 +54,7 @@ async fn reach_engine(endpoint: &Endpoint, call: &Call) -> Option<TcpStream> {
     let mut failed = None;
     loop {
         let address = endpoint.engine_address(call, failed).await?;
-        match greeted_by(address).await {
+        match greeted_by(endpoint, address).await {
             Ok(engine) => return Some(engine),
             Err(_) if failed.replace(address).is_some() => sleep(RECONNECT_AFTER).await,
             Err(_) => {}
@@ -63,8 +63,8 @@ async fn reach_engine(endpoint: &Endpoint, call: &Call) -> Option<TcpStream> {
 }
 
 /// An engine that is stopping can still accept. Only its greeting shows that it will serve.
-async fn greeted_by(address: SocketAddr) -> io::Result<TcpStream> {
-    let engine = TcpStream::connect(address).await?;
+async fn greeted_by(endpoint: &Endpoint, address: SocketAddr) -> io::Result<TcpStream> {
+    let engine = endpoint.dialer.connect(address).await?;
     match engine.peek(&mut [0]).await? {
         0 => Err(io::ErrorKind::UnexpectedEof.into()),
         _ => Ok(engine),

@@ -12,6 +12,8 @@ use tidepool_platform::fleet_link::internal_client;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep};
 
+use crate::dialer::Dialer;
+
 /// Longer than an agent waits for an engine before it answers.
 const AGENT_DEADLINE: Duration = Duration::from_secs(2);
 /// For an address that is already known.
@@ -92,6 +94,7 @@ pub struct Endpoint {
     pub settings: settings::Gateway,
     pub open: Count,
     pub held: Count,
+    pub dialer: Arc<Dialer>,
     agents: Arc<Agents>,
     /// Absent once the cluster is deleted.
     route: watch::Sender<Option<Route>>,
@@ -100,13 +103,14 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(route: Route, settings: settings::Gateway, agents: Arc<Agents>) -> Self {
+    pub fn new(route: Route, settings: settings::Gateway, agents: Arc<Agents>, dialer: Arc<Dialer>) -> Self {
         Self {
             cluster: route.cluster.clone(),
             engine: route.engine,
             settings,
             open: Count::default(),
             held: Count::default(),
+            dialer,
             agents,
             lease: Mutex::new(Lease::new(route.clone())),
             route: watch::Sender::new(Some(route)),

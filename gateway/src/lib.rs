@@ -3,6 +3,7 @@
 //! while the fleet manager is down.
 
 mod connection;
+mod dialer;
 mod endpoint;
 mod refusal;
 mod routing;
@@ -66,7 +67,7 @@ pub async fn run(options: Options) -> io::Result<()> {
         None => link.first_orders().await.map_err(io::Error::other)?,
     };
     let fleet_id = routes.fleet_id.clone();
-    let gateway = Arc::new(Gateway::new(options.settings.gateway, options.fleet_token, address)?);
+    let gateway = Arc::new(Gateway::new(options.settings, options.fleet_token, address)?);
     gateway.follow(routes, false);
     tracing::info!(group = options.group, %address, "gateway started");
 

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::gateway::{Call, GatewayReport, PortFailure, Route};
-use tidepool_model::settings;
+use tidepool_model::settings::{self, Settings};
 use tidepool_platform::lock;
 use tidepool_platform::part_server::{gauge, listen};
 use tokio::net::TcpListener;
@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
 use crate::connection;
+use crate::dialer::Dialer;
 use crate::endpoint::{Agents, Endpoint};
 
 /// For when the process has run out of file descriptors.
@@ -26,6 +27,7 @@ const KEEPALIVE: TcpKeepalive =
 
 struct Port {
     endpoint: Arc<Endpoint>,
+    via: Vec<Ipv4Addr>,
     /// The task that accepts, or why there is none.
     listener: Result<JoinHandle<()>, String>,
 }
@@ -48,15 +50,16 @@ struct Table {
 pub struct Gateway {
     settings: settings::Gateway,
     agents: Arc<Agents>,
+    dialer: Arc<Dialer>,
     address: SocketAddr,
     table: Mutex<Table>,
     pub news: Notify,
 }
 
 impl Gateway {
-    pub fn new(settings: settings::Gateway, fleet_token: String, address: SocketAddr) -> io::Result<Self> {
-        let agents = Arc::new(Agents::new(fleet_token)?);
-        Ok(Self { settings, agents, address, table: Mutex::default(), news: Notify::new() })
+    pub fn new(settings: Settings, fleet_token: String, address: SocketAddr) -> io::Result<Self> {
+        let (agents, dialer) = (Arc::new(Agents::new(fleet_token)?), Arc::new(Dialer::new(&settings)?));
+        Ok(Self { settings: settings.gateway, agents, dialer, address, table: Mutex::default(), news: Notify::new() })
     }
 
     pub fn follow(&self, routes: Versioned<Vec<Route>>, synced: bool) {
@@ -64,23 +67,25 @@ impl Gateway {
         (table.metrics_tokens, table.synced) = (routes.metrics_tokens, synced);
         let mut before = std::mem::take(&mut table.ports);
         for route in routes.content {
-            let number = route.port;
-            let port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
+            let (number, via) = (route.port, route.via.clone());
+            let mut port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
                 Some(port) => {
                     port.endpoint.reroute(route);
                     port
                 }
                 None => {
-                    let endpoint = Arc::new(Endpoint::new(route, self.settings.clone(), self.agents.clone()));
-                    Port { listener: self.open(number, &endpoint), endpoint }
+                    let endpoint =
+                        Arc::new(Endpoint::new(route, self.settings.clone(), self.agents.clone(), self.dialer.clone()));
+                    Port { listener: self.open(number, &endpoint), endpoint, via: Vec::new() }
                 }
             };
+            port.via = via;
             table.ports.insert(number, port);
         }
         self.news.notify_one();
     }
 
-    /// Tries again the ports that could not be opened.
+    /// Opens the tunnels that are missing, and tries again the ports that could not be opened.
     pub fn listen_and_report(&self) -> GatewayReport {
         let mut table = lock(&self.table);
         let (mut listening, mut failed) = (Vec::new(), Vec::new());
@@ -88,12 +93,19 @@ impl Gateway {
             if port.listener.is_err() {
                 port.listener = self.open(*number, &port.endpoint);
             }
-            match &port.listener {
-                Ok(_) => listening.push(*number),
+            let reached = self.dialer.reach(port.via.iter().copied()).map_err(|error| error.to_string());
+            match port.listener.as_ref().and(reached.as_ref()) {
+                Ok(()) => listening.push(*number),
                 Err(error) => failed.push(PortFailure { port: *number, error: error.clone() }),
             }
         }
-        GatewayReport { address: self.address, synced: table.synced, listening, failed }
+        GatewayReport {
+            address: self.address,
+            guests_via: self.dialer.guests_via(),
+            synced: table.synced,
+            listening,
+            failed,
+        }
     }
 
     pub fn metrics_tokens(&self) -> Vec<String> {

@@ -18,13 +18,13 @@ use crate::state::HostState;
 
 /// Changes that come closer together than this share a report.
 const BETWEEN_REPORTS: Duration = Duration::from_millis(25);
-const PURGE_EVERY: Duration = Duration::from_secs(5);
+const RETRY_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn follow_orders(host: &Arc<Host>, link: &FleetLink, id: &HostId, state_dir: &Path) {
     loop {
         let known = host.orders.borrow().clone();
         let orders = link.next_orders::<Orders>(&known.fleet_id, &known.version).await;
-        let state = HostState { host: id.clone(), port: host.facts.address.port(), orders };
+        let state = HostState { host: id.clone(), driver: host.facts.driver, port: host.facts.address.port(), orders };
         // Acting on orders that were not stored is safe: the volume's epoch stops a stale start.
         if let Err(error) = block_in_place(|| state.save(&HostState::path(state_dir))) {
             tracing::error!(%error, "cannot store the fleet's orders");
@@ -77,6 +77,18 @@ pub async fn report(host: &Host, link: &FleetLink) -> Result<bool, LinkError> {
     Ok(synced)
 }
 
+pub async fn reach_gateways(host: &Host) {
+    let Some(live) = host.driver.live() else { return };
+    let mut orders = host.orders.subscribe();
+    loop {
+        let gateways = orders.borrow_and_update().content.gateways.clone();
+        if let Err(error) = block_in_place(|| live.reach(&gateways)) {
+            tracing::warn!(%error, "cannot open a tunnel to a gateway");
+        }
+        timeout(RETRY_EVERY, orders.changed()).await.ok();
+    }
+}
+
 pub async fn purge_expired_volumes(host: &Host) {
     let mut orders = host.orders.subscribe();
     loop {
@@ -94,6 +106,6 @@ pub async fn purge_expired_volumes(host: &Host) {
                 Err(error) => tracing::error!(%instance, %error, "removing a volume failed"),
             }
         }
-        timeout(PURGE_EVERY, orders.changed()).await.ok();
+        timeout(RETRY_EVERY, orders.changed()).await.ok();
     }
 }

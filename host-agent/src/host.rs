@@ -11,12 +11,13 @@ use tidepool_model::protocol::gateway::Call;
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
 use tidepool_model::{Acu, InstanceId};
 use tidepool_platform::now;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::driver::Driver;
 use crate::instance;
 use crate::journal::Journal;
 use crate::ledger::Ledger;
+use crate::peers::{Approach, Peers};
 use crate::state::InstanceDirs;
 use crate::volumes::Volumes;
 
@@ -54,6 +55,7 @@ pub struct Slot {
     pub raised: Arc<Notify>,
     /// The latest connection that a gateway had for it.
     pub calls: watch::Sender<Option<Call>>,
+    pub approaches: mpsc::Sender<Approach>,
 }
 
 pub struct Books {
@@ -66,6 +68,7 @@ pub struct Books {
 pub struct Host {
     pub facts: HostFacts,
     pub driver: Box<dyn Driver>,
+    pub peers: Peers,
     pub volumes: Volumes,
     pub dirs: InstanceDirs,
     pub orders: watch::Sender<Versioned<Orders>>,
@@ -81,6 +84,7 @@ impl Host {
     pub fn adopt(
         facts: HostFacts,
         driver: Box<dyn Driver>,
+        peers: Peers,
         volumes: Volumes,
         dirs: InstanceDirs,
         mut journal: Journal,
@@ -99,6 +103,7 @@ impl Host {
         let host = Arc::new(Self {
             facts,
             driver,
+            peers,
             volumes,
             dirs,
             orders: watch::Sender::new(orders.clone()),

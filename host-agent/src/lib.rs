@@ -7,6 +7,7 @@ mod instance;
 mod journal;
 pub mod ledger;
 pub mod machine;
+mod peers;
 mod resumption;
 mod server;
 mod state;
@@ -19,7 +20,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidepool_cgroups::Group;
-use tidepool_instance_manager::engine;
 use tidepool_model::HostId;
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::host::{HostFacts, Orders};
@@ -29,9 +29,11 @@ use tidepool_platform::state_dir::StateDir;
 use tidepool_platform::stored::Stored;
 use tidepool_platform::{part_server, secret};
 
-use crate::driver::{Driver, ProcessDriver};
+use crate::driver::{Driver, Live, ProcessDriver, QemuDriver, Site};
 use crate::host::Host;
 use crate::journal::Journal;
+use crate::machine::Means;
+use crate::peers::Peers;
 use crate::state::{HostState, InstanceDirs};
 use crate::volumes::Volumes;
 
@@ -59,6 +61,11 @@ pub fn assigned_instances(dir: &Path) -> io::Result<usize> {
     Ok(HostState::load(&HostState::path(dir))?.map_or(0, |state| state.orders.content.assignments.len()))
 }
 
+/// Refuses another driver than the one that the instances of the agent in `dir` were made for.
+pub fn check_driver(dir: &Path, driver: DriverKind) -> io::Result<()> {
+    HostState::load(&HostState::path(dir))?.map_or(Ok(()), |state| state.check_driver(driver))
+}
+
 /// The sentence with which a part says that it has no cgroup.
 pub fn unenforced_warning(cause: &str) -> String {
     format!("bounds are not enforced, so an instance can use more than its capacity: {cause}")
@@ -67,12 +74,15 @@ pub fn unenforced_warning(cause: &str) -> String {
 /// Needs a multi-threaded runtime.
 pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Result<()> {
     let Options { id, settings, .. } = &options;
-    let installations = engine::installed(&settings.engines)?;
+    let means = Means::find(settings)?;
     let link = FleetLink::new(&options.fleet_url, &format!("hosts/{id}"), options.fleet_token.clone())?;
     let dir = StateDir::open(&options.dir)?;
     let stored = HostState::load(&HostState::path(dir.path()))?;
     if let Some(HostState { host: other, .. }) = stored.as_ref().filter(|state| state.host != *id) {
         return Err(io::Error::other(format!("{} holds the state of host {other}, not {id}", dir.path().display())));
+    }
+    if let Some(state) = &stored {
+        state.check_driver(settings.host.driver)?;
     }
     let address = SocketAddr::new(settings.host.address, options.port);
     let listener = part_server::listen_as_before(address, stored.as_ref().map(|state| state.port))?;
@@ -86,10 +96,10 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
             _ = &mut exit => return Ok(()),
         },
     };
-    let state = HostState { host: id.clone(), port: address.port(), orders };
+    let state = HostState { host: id.clone(), driver: settings.host.driver, port: address.port(), orders };
     state.save(&HostState::path(dir.path()))?;
     part_server::install_metrics();
-    let host = assemble(&options, dir.path(), address, installations, state.orders)?;
+    let host = assemble(&options, dir.path(), address, means, state.orders)?;
     tracing::info!(host = %id, %address, acu = %host.facts.size, "host agent started");
 
     let router = server::router(host.clone(), secret::hash(&options.fleet_token));
@@ -98,6 +108,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
             fleet::follow_orders(&host, &link, id, dir.path()),
             fleet::keep_reporting(&host, &link),
             fleet::purge_expired_volumes(&host),
+            fleet::reach_gateways(&host),
         )
     };
     let settling = host.clone();
@@ -115,28 +126,28 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
 }
 
 fn assemble(
-    Options { id, settings, .. }: &Options,
+    Options { id, settings, fleet_token, .. }: &Options,
     dir: &Path,
     address: SocketAddr,
-    installations: Vec<engine::Installation>,
+    means: Means,
     orders: Versioned<Orders>,
 ) -> io::Result<Arc<Host>> {
     let host = &settings.host;
-    let size = host.acu.map_or_else(|| machine::size(orders.content.rules.acu, host.overhead), Ok)?;
-    let volumes = Volumes::open(&host.volumes.clone().unwrap_or_else(|| dir.join("volumes")), id.clone())?;
+    let size = host.acu.map_or_else(|| machine::size(orders.content.rules.acu, host.overhead, &means), Ok)?;
+    let volumes = Volumes::open(&host.volumes.clone().unwrap_or_else(|| dir.join("volumes")), id.clone(), host.driver)?;
     let dirs = InstanceDirs::open(dir)?;
-    let driver = match host.driver {
-        DriverKind::Process => ProcessDriver {
-            host: id.clone(),
-            size,
-            address: host.address,
-            first_uid: host.first_uid,
-            program: std::env::current_exe()?,
-            dirs: dirs.clone(),
-            volumes: volumes.clone(),
-            installations,
-            parent: Group::own().map_err(|error| unenforced_warning(&error.to_string())),
-        },
+    let site = Site {
+        host: id.clone(),
+        size,
+        first_uid: host.first_uid,
+        program: std::env::current_exe()?,
+        dirs: dirs.clone(),
+        volumes: volumes.clone(),
+        parent: Group::own().map_err(|error| unenforced_warning(&error.to_string())),
+    };
+    let driver: Box<dyn Driver> = match means {
+        Means::Engines(installations) => Box::new(ProcessDriver { site, address: host.address, installations }),
+        Means::Qemu(qemu) => Box::new(QemuDriver::new(site, qemu, settings)?),
     };
     driver.unenforced().inspect(|warning| tracing::warn!("{warning}"));
     let facts = HostFacts {
@@ -149,6 +160,9 @@ fn assemble(
         failure_domain: host.failure_domain.clone().unwrap_or_else(|| id.to_string()),
         engines: driver.engines(),
         unenforced: driver.unenforced(),
+        move_bandwidth: host.move_bandwidth,
+        hypervisor: driver.live().map(Live::hypervisor),
     };
-    Host::adopt(facts, Box::new(driver), volumes, dirs, Journal::open(&dir.join("journal"))?, orders)
+    let peers = Peers::new(id.clone(), fleet_token.clone())?;
+    Host::adopt(facts, driver, peers, volumes, dirs, Journal::open(&dir.join("journal"))?, orders)
 }

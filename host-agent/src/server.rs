@@ -1,19 +1,25 @@
-//! The agent's listener: engines' addresses for gateways, and metrics for the agent and its instance managers.
+//! The agent's listener: engines' addresses for gateways, live moves from other agents, and metrics.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::body::Body;
 use axum::extract::{Path, State};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Response, Result};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use tidepool_model::protocol::gateway::{Call, EngineAddress};
 use tidepool_model::protocol::host::InstanceReport;
+use tidepool_model::protocol::peer::{Acceptance, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
 use tidepool_platform::part_server::{authorize, gauge, metrics_page};
+use tokio::sync::oneshot;
+use tokio_util::io::ReaderStream;
 
 use crate::host::Host;
+use crate::peers::Approach;
 
 /// A gateway that gets no address asks again, and perhaps another host.
 const ADDRESS_WAIT: Duration = Duration::from_secs(1);
@@ -29,6 +35,9 @@ pub fn router(host: Arc<Host>, fleet_token_hash: String) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics))
         .route("/internal/v1/instances/{id}/address", post(address))
+        .route("/internal/v1/instances/{id}/offer", post(offer))
+        .route("/internal/v1/instances/{id}/handover", post(handover))
+        .route("/internal/v1/files/{name}", get(file))
         .with_state(Server { host, fleet_token_hash })
 }
 
@@ -47,6 +56,46 @@ async fn address(
     let Some(mut status) = status else { return Ok(Json(EngineAddress { address: None })) };
     let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address().is_some())).await;
     Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address()) }))
+}
+
+async fn offer(
+    State(server): State<Server>,
+    Path(id): Path<InstanceId>,
+    headers: HeaderMap,
+    Json(offer): Json<Offer>,
+) -> Result<Json<Acceptance>> {
+    approach(&server, &id, &headers, |reply| Approach::Offer(offer, reply)).await
+}
+
+async fn handover(
+    State(server): State<Server>,
+    Path(id): Path<InstanceId>,
+    headers: HeaderMap,
+    Json(handover): Json<Handover>,
+) -> Result<Json<()>> {
+    approach(&server, &id, &headers, |reply| Approach::Handover(handover, reply)).await
+}
+
+/// The source's own deadline bounds the wait.
+async fn approach<T>(
+    server: &Server,
+    id: &InstanceId,
+    headers: &HeaderMap,
+    asking: impl FnOnce(oneshot::Sender<io::Result<T>>) -> Approach,
+) -> Result<Json<T>> {
+    authorize(headers, std::slice::from_ref(&server.fleet_token_hash))?;
+    let (reply, answer) = oneshot::channel();
+    let owner = server.host.books().slots.get(id).map(|slot| slot.approaches.clone());
+    let unexpected = || (StatusCode::CONFLICT, "it does not expect the instance".to_owned());
+    owner.ok_or_else(unexpected)?.send(asking(reply)).await.map_err(|_| unexpected())?;
+    Ok(Json(answer.await.map_err(|_| unexpected())?.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?))
+}
+
+async fn file(State(server): State<Server>, Path(name): Path<String>, headers: HeaderMap) -> Result<Body> {
+    authorize(&headers, &[server.fleet_token_hash])?;
+    let path = server.host.driver.live().and_then(|live| live.shared_file(&name)).ok_or(StatusCode::NOT_FOUND)?;
+    let file = tokio::fs::File::open(path).await.map_err(|_| StatusCode::NOT_FOUND)?;
+    Ok(Body::from_stream(ReaderStream::with_capacity(file, 1 << 20)))
 }
 
 async fn metrics(State(Server { host, .. }): State<Server>, headers: HeaderMap) -> Result<Response> {
@@ -76,7 +125,15 @@ fn instance_metrics(report: InstanceReport) {
         ("tidepool_manager_working_set_bytes", "The part of it that is used again", sizing.working_set.as_f64()),
         ("tidepool_manager_connections", "The tenant's open connections", sizing.connections.into()),
     ];
-    for (name, help, value) in figures {
+    let of_guest = report.guest.into_iter().flat_map(|guest| {
+        [
+            ("tidepool_guest_memory_bytes", "The memory that is plugged in", guest.memory_bytes.as_f64()),
+            ("tidepool_guest_resident_bytes", "What the host holds for it", guest.resident_bytes.as_f64()),
+            ("tidepool_guest_dirtied_bytes_per_second", "How fast it changes memory", guest.dirtied_bytes.as_f64()),
+            ("tidepool_guest_volume_bytes", "What its volume takes on disk", guest.volume_bytes.as_f64()),
+        ]
+    });
+    for (name, help, value) in figures.into_iter().chain(of_guest) {
         gauge(name, help, std::slice::from_ref(&instance), value);
     }
     for resource in Resource::ALL {

@@ -6,6 +6,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::host::Orders;
+use tidepool_model::settings::DriverKind;
 use tidepool_model::{Acu, HostId, InstanceId};
 use tidepool_platform::Doing;
 use tidepool_platform::state_dir::create_private;
@@ -15,6 +16,7 @@ use tidepool_platform::stored::{self, Stored};
 #[derive(Serialize, Deserialize)]
 pub struct HostState {
     pub host: HostId,
+    pub driver: DriverKind,
     /// Gateways look for the agent here.
     pub port: u16,
     pub orders: Versioned<Orders>,
@@ -27,6 +29,16 @@ impl Stored for HostState {
 impl HostState {
     pub fn path(state_dir: &Path) -> PathBuf {
         state_dir.join("host.json")
+    }
+
+    pub fn check_driver(&self, driver: DriverKind) -> io::Result<()> {
+        if driver == self.driver || self.orders.content.assignments.is_empty() {
+            return Ok(());
+        }
+        let Self { host, driver: before, .. } = self;
+        Err(io::Error::other(format!(
+            "{host} has instances of the {before} driver, which the {driver} driver cannot run"
+        )))
     }
 }
 
@@ -44,6 +56,16 @@ impl Stored for Reservation {
 struct Paused {}
 
 impl Stored for Paused {
+    const FORMAT: u32 = 1;
+}
+
+/// The passage whose offer was taken up. Durable, because a second one would empty a mirror that may by then be the volume.
+#[derive(Serialize, Deserialize)]
+struct Offered {
+    passage: i64,
+}
+
+impl Stored for Offered {
     const FORMAT: u32 = 1;
 }
 
@@ -88,6 +110,17 @@ impl InstanceDirs {
 
     pub fn is_paused(&self, instance: &InstanceId) -> bool {
         self.of(instance).join("paused.json").exists()
+    }
+
+    pub fn save_offered(&self, instance: &InstanceId, passage: i64) -> io::Result<()> {
+        create_private(&self.of(instance)).doing("create the instance's directory")?;
+        Offered { passage }.save(&self.of(instance).join("offered.json"))
+    }
+
+    /// Also true if that cannot be told.
+    pub fn was_offered(&self, instance: &InstanceId, passage: i64) -> bool {
+        let record = Offered::load(&self.of(instance).join("offered.json"));
+        record.map_or(true, |record| record.is_some_and(|offered| offered.passage == passage))
     }
 
     pub fn remove(&self, instance: &InstanceId) -> io::Result<()> {

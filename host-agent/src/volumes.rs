@@ -3,18 +3,27 @@
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidepool_instance_manager::engine::DATA_DIR;
+use tidepool_model::protocol::host::Passage;
+use tidepool_model::settings::DriverKind;
 use tidepool_model::{Bytes, HostId, InstanceId};
 use tidepool_platform::Doing;
 use tidepool_platform::state_dir::{create_passable, try_lock};
 use tidepool_platform::stored::{self, Stored};
+use tidepool_qemu::DISK_FILE;
+
+/// The other end of a handover holds the lock for the length of a sync.
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Owner {
     epoch: i64,
     host: HostId,
+    /// This is a copy that a move between storage domains is filling, or has left behind. That host removes it.
+    spare_of: Option<HostId>,
 }
 
 /// Also the version of the volume's layout.
@@ -26,28 +35,39 @@ impl Stored for Owner {
 pub struct Volumes {
     root: PathBuf,
     host: HostId,
+    driver: DriverKind,
 }
 
 impl Volumes {
-    pub fn open(root: &Path, host: HostId) -> io::Result<Self> {
+    pub fn open(root: &Path, host: HostId, driver: DriverKind) -> io::Result<Self> {
         let root = create_passable(root).and_then(|()| root.canonicalize());
-        Ok(Self { root: root.doing("use the directory for volumes")?, host })
+        Ok(Self { root: root.doing("use the directory for volumes")?, host, driver })
     }
 
     pub fn path(&self, instance: &InstanceId) -> PathBuf {
         self.root.join(instance.as_str())
     }
 
-    pub fn has_data(&self, instance: &InstanceId) -> bool {
-        self.path(instance).join(DATA_DIR).is_dir()
+    /// Only a guest can tell whether its disk holds a database yet.
+    pub fn shows_data(&self, instance: &InstanceId) -> bool {
+        self.made_by(instance) == Some(DriverKind::Process)
+    }
+
+    fn made_by(&self, instance: &InstanceId) -> Option<DriverKind> {
+        let marks = [(DATA_DIR, DriverKind::Process), (DISK_FILE, DriverKind::Qemu)];
+        marks.into_iter().find(|(name, _)| self.path(instance).join(name).exists()).map(|(_, driver)| driver)
     }
 
     /// A host that was wrongly put in a storage domain must not serve an empty database in place of the real one.
     pub fn check(&self, instance: &InstanceId, should_have_data: bool) -> io::Result<()> {
-        if should_have_data && !self.has_data(instance) {
-            return Err(io::Error::other(format!("host {} cannot see the instance's volume", self.host)));
+        let Self { host, driver, .. } = self;
+        match self.made_by(instance) {
+            None if should_have_data => Err(io::Error::other(format!("host {host} cannot see the instance's volume"))),
+            Some(maker) if maker != *driver => Err(io::Error::other(format!(
+                "the volume is for the {maker} driver, and {host} has the {driver} driver"
+            ))),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// Locks the volume and records this host as its owner, unless a later epoch has been recorded.
@@ -55,16 +75,69 @@ impl Volumes {
         self.check(instance, should_have_data)?;
         create_passable(&self.path(instance)).doing("create the volume")?;
         let lock = self.lock(instance)?;
-        let (record, claimant) = (self.path(instance).join("owner.json"), Owner { epoch, host: self.host.clone() });
-        match Owner::load(&record)? {
+        let claimant = Owner { epoch, host: self.host.clone(), spare_of: None };
+        match self.owner(instance)? {
             Some(owner) if owner == claimant => {}
-            Some(Owner { epoch: recorded, host }) if recorded >= epoch => {
+            Some(Owner { epoch: recorded, host, .. }) if recorded >= epoch => {
                 let message = format!("the volume belongs to {host} in epoch {recorded}; this host has epoch {epoch}");
                 return Err(io::Error::other(message));
             }
-            _ => claimant.save(&record)?,
+            Some(Owner { host, spare_of: Some(_), .. }) if host != self.host => {
+                return Err(io::Error::other(format!("this is only a copy of the volume, which belongs to {host}")));
+            }
+            _ => claimant.save(&self.record(instance))?,
         }
         Ok(lock)
+    }
+
+    /// Locks a volume whose record names this host.
+    pub fn lock_own(&self, instance: &InstanceId) -> io::Result<File> {
+        let lock = self.lock_patiently(instance)?;
+        match self.own_epoch(instance)? {
+            Some(_) => Ok(lock),
+            None => Err(io::Error::other("the volume belongs to another host")),
+        }
+    }
+
+    pub fn own_epoch(&self, instance: &InstanceId) -> io::Result<Option<i64>> {
+        Ok(self.owner(instance)?.filter(|it| it.host == self.host && it.spare_of.is_none()).map(|it| it.epoch))
+    }
+
+    pub fn is_handed_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<bool> {
+        Ok(self.owner(instance)?.is_some_and(|owner| owner.epoch >= passage.epoch))
+    }
+
+    /// The point of no return of a live move: from here on, this host cannot start or resume the instance.
+    pub fn hand_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
+        let _lock = self.lock_own(instance)?;
+        let spare_of = passage.mirror.then(|| self.host.clone());
+        Owner { epoch: passage.epoch, host: passage.to.clone(), spare_of }.save(&self.record(instance))
+    }
+
+    /// An empty volume for a move to fill. It replaces only another spare.
+    pub fn make_spare(&self, instance: &InstanceId) -> io::Result<()> {
+        if self.made_by(instance).is_some() && self.owner(instance)?.is_none_or(|owner| owner.spare_of.is_none()) {
+            let remedy = "hosts that see the same volumes need the same host.storage_domain";
+            return Err(io::Error::other(format!("{} has the instance's volume already; {remedy}", self.host)));
+        }
+        self.purge(instance)?;
+        create_passable(&self.path(instance)).doing("create the volume")?;
+        Owner { epoch: 0, host: self.host.clone(), spare_of: Some(self.host.clone()) }.save(&self.record(instance))
+    }
+
+    /// Makes a spare that was filled here the volume, once its source has handed it over in `epoch`.
+    pub fn promote_spare(&self, instance: &InstanceId, epoch: i64) -> io::Result<()> {
+        if self.owner(instance)?.is_some_and(|owner| owner.host == self.host && owner.spare_of.is_some()) {
+            self.claim(instance, epoch, true)?;
+        }
+        Ok(())
+    }
+
+    pub fn discard_spare(&self, instance: &InstanceId) -> io::Result<()> {
+        match self.owner(instance)? {
+            Some(owner) if owner.spare_of.as_ref() == Some(&self.host) => self.purge(instance),
+            _ => Ok(()),
+        }
     }
 
     pub fn purge(&self, instance: &InstanceId) -> io::Result<()> {
@@ -81,10 +154,30 @@ impl Volumes {
             .map_or(Bytes::ZERO, |disk| Bytes(disk.blocks_available().saturating_mul(disk.fragment_size())))
     }
 
+    fn record(&self, instance: &InstanceId) -> PathBuf {
+        self.path(instance).join("owner.json")
+    }
+
+    fn owner(&self, instance: &InstanceId) -> io::Result<Option<Owner>> {
+        Owner::load(&self.record(instance))
+    }
+
     fn lock(&self, instance: &InstanceId) -> io::Result<File> {
         try_lock(&self.path(instance).join("lock"))
             .doing("lock the volume")?
-            .ok_or_else(|| io::Error::other("another process holds the volume's lock"))
+            .ok_or_else(|| io::Error::new(io::ErrorKind::ResourceBusy, "another process holds the volume's lock"))
+    }
+
+    fn lock_patiently(&self, instance: &InstanceId) -> io::Result<File> {
+        let began = Instant::now();
+        loop {
+            match self.lock(instance) {
+                Err(error) if error.kind() == io::ErrorKind::ResourceBusy && began.elapsed() < HANDOVER_PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(1));
+                }
+                outcome => return outcome,
+            }
+        }
     }
 }
 
@@ -92,10 +185,46 @@ impl Volumes {
 mod tests {
     use super::*;
 
+    fn open(root: &Path, host: &str) -> Volumes {
+        Volumes::open(root, host.parse().unwrap(), DriverKind::Qemu).unwrap()
+    }
+
+    #[test]
+    fn a_mirror_becomes_the_volume_only_by_a_handover_and_only_spares_are_discarded() {
+        let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (source, destination) = (open(dirs[0].path(), "source"), open(dirs[1].path(), "destination"));
+        let instance = "db".parse().unwrap();
+        let fill = |volumes: &Volumes| std::fs::write(volumes.path(&instance).join(DISK_FILE), "rows").unwrap();
+        let (to, agent) = (destination.host.clone(), "127.0.0.1:1".parse().unwrap());
+        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true };
+        drop(source.claim(&instance, 1, false).unwrap());
+        fill(&source);
+        let misnamed = open(dirs[0].path(), "destination").make_spare(&instance);
+        assert!(misnamed.unwrap_err().to_string().contains("need the same host.storage_domain"));
+
+        destination.make_spare(&instance).unwrap();
+        fill(&destination);
+        assert!(destination.lock_own(&instance).is_err());
+        source.discard_spare(&instance).unwrap();
+        assert!(source.lock_own(&instance).is_ok() && !source.is_handed_over(&instance, &passage).unwrap());
+
+        source.hand_over(&instance, &passage).unwrap();
+        assert!(source.lock_own(&instance).is_err() && source.is_handed_over(&instance, &passage).unwrap());
+        assert!(source.claim(&instance, 1, true).unwrap_err().to_string().contains("belongs to destination"));
+        assert!(source.claim(&instance, 3, true).unwrap_err().to_string().contains("only a copy"));
+        destination.promote_spare(&instance, 2).unwrap();
+        [&source, &destination].iter().for_each(|volumes| volumes.discard_spare(&instance).unwrap());
+        assert!(!source.path(&instance).exists());
+        assert_eq!(destination.own_epoch(&instance).unwrap(), Some(2));
+
+        let process = Volumes { driver: DriverKind::Process, ..destination };
+        assert!(process.claim(&instance, 3, false).unwrap_err().to_string().contains("is for the qemu driver"));
+    }
+
     #[test]
     fn one_host_at_a_time_owns_a_volume_and_never_in_an_older_epoch() {
         let dir = tempfile::tempdir().unwrap();
-        let [first, second] = ["first", "second"].map(|host| Volumes::open(dir.path(), host.parse().unwrap()).unwrap());
+        let [first, second] = ["first", "second"].map(|host| open(dir.path(), host));
         let instance = "db".parse().unwrap();
         let refusal = |volumes: &Volumes, epoch| volumes.claim(&instance, epoch, false).unwrap_err().to_string();
 
@@ -114,7 +243,7 @@ mod tests {
     #[test]
     fn a_missing_volume_is_not_replaced_by_an_empty_one() {
         let dir = tempfile::tempdir().unwrap();
-        let (volumes, instance) = (Volumes::open(dir.path(), "host".parse().unwrap()).unwrap(), "db".parse().unwrap());
+        let (volumes, instance) = (open(dir.path(), "host"), "db".parse().unwrap());
         assert!(volumes.claim(&instance, 2, true).unwrap_err().to_string().contains("cannot see"));
         assert!(!volumes.path(&instance).exists());
     }

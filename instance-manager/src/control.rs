@@ -152,7 +152,7 @@ impl Control {
                 self.observe_kernel();
             }
             Event::MaximumFollowed(max) => (self.followed_maximum, self.follow_in_flight) = (max, false),
-            Event::EngineEnded(_) => {}
+            Event::Agent(ToManager::Clock { .. }) | Event::EngineEnded(_) => {}
         }
     }
 

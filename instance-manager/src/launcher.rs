@@ -12,8 +12,7 @@ use std::process::{Command, Stdio};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{Gid, Uid, setgid, setgroups, setuid};
-use tidepool_platform::process::ProcessIdentity;
+use tidepool_platform::process::{ProcessIdentity, become_user};
 use tidepool_platform::stored::Stored;
 use tidepool_platform::{Doing, logs};
 
@@ -46,18 +45,12 @@ pub fn exec(dir: &Path, port: Option<u16>, mut engine: Command) -> io::Result<In
     let _volume_lock = nix::unistd::dup(io::stdin()).doing("keep the volume's lock")?;
     if let Some(uid) = plan.uid {
         open_path_to(&plan.volume)?;
-        become_user(uid).doing(format!("become user {uid}; host.first_uid sets the range of ids"))?;
+        become_user(uid)?;
     }
     nix::sys::prctl::set_no_new_privs().doing("give up set-user-id programs")?;
     umask(Mode::S_IRWXG | Mode::S_IRWXO);
     engine.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").current_dir(&plan.volume).stdin(Stdio::null());
     Err(engine.exec()).doing(format!("run {}", engine.get_program().display()))
-}
-
-fn become_user(id: u32) -> nix::Result<()> {
-    setgroups(&[])?;
-    setgid(Gid::from_raw(id))?;
-    setuid(Uid::from_raw(id))
 }
 
 /// State often lies beneath a directory that only root may enter, such as `/root` or one from `mktemp -d`.

@@ -14,6 +14,7 @@ mod control;
 pub mod engine;
 mod engine_process;
 mod engine_thread;
+pub mod guest;
 pub mod launcher;
 mod plan;
 pub mod sizing;

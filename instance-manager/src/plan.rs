@@ -1,7 +1,5 @@
-use std::fs::File;
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -9,10 +7,11 @@ use tidepool_cgroups::{Disk, Group};
 use tidepool_model::protocol::manager::Account;
 use tidepool_model::settings::Scaling;
 use tidepool_model::{Acu, AcuRange, AcuSize, Bytes, EngineKind};
+use tidepool_platform::state_dir::with_short_path;
 use tidepool_platform::stored::Stored;
 
 /// All that an instance manager needs in order to start, written by its driver.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub engine: EngineKind,
     /// The engine's server program.
@@ -20,6 +19,8 @@ pub struct Plan {
     pub volume: PathBuf,
     /// Whether the volume should already hold a database.
     pub has_data: bool,
+    /// An empty database, to copy instead of making one.
+    pub template: Option<PathBuf>,
     /// Take over the engine that is running, and never start one: the volume's lock was not passed.
     pub adopt: bool,
     pub address: IpAddr,
@@ -87,10 +88,4 @@ impl RunDir {
     pub fn with_socket<T>(&self, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
         with_short_path(&self.0, "manager.sock", using)
     }
-}
-
-/// A socket's path may be only 107 bytes long, so reach it through its open directory.
-pub(crate) fn with_short_path<T>(dir: &Path, name: &str, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
-    let dir = File::open(dir)?;
-    using(Path::new(&format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())))
 }

@@ -118,6 +118,10 @@ impl AcuSize {
         self.cpu * acu.as_f64()
     }
 
+    pub fn network_of(&self, acu: Acu) -> Bytes {
+        self.network.times(acu.as_f64())
+    }
+
     pub fn disk_of(&self, acu: Acu) -> Bytes {
         self.disk.times(acu.as_f64())
     }

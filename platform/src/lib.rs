@@ -7,6 +7,7 @@ pub mod process;
 pub mod secret;
 pub mod state_dir;
 pub mod stored;
+pub mod tool;
 
 use std::fmt::Display;
 use std::io;

@@ -4,10 +4,11 @@ use std::io;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use nix::sys::signal::Signal;
-use nix::unistd::Pid;
+use nix::unistd::{Gid, Pid, Uid, setgid, setgroups, setuid};
 use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
+use crate::Doing;
 use crate::stored::Stored;
 
 /// Names one process for good, which a process id alone does not: ids are reused.
@@ -53,6 +54,13 @@ impl ProcessIdentity {
 
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
+}
+
+/// Gives up root for good, for a user and a group of this id.
+pub fn become_user(id: u32) -> io::Result<()> {
+    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
+    let changed = setgroups(&[]).and_then(|()| setgid(group)).and_then(|()| setuid(user));
+    changed.doing(format!("become user {id}; host.first_uid sets the range of ids"))
 }
 
 /// The usual soft limit of 1,024 files is too few for a server.

@@ -1,5 +1,6 @@
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -55,6 +56,12 @@ fn create(path: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir_all(path)?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     sync_parent(path)
+}
+
+/// A socket's path may be only 107 bytes long, so reach it through its open directory.
+pub fn with_short_path<T>(dir: &Path, name: &str, using: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(dir)?;
+    using(Path::new(&format!("/proc/self/fd/{}/{name}", dir.as_raw_fd())))
 }
 
 /// Takes a file's exclusive lock, or gives `None` if it is held. Processes that inherit the file hold it too.

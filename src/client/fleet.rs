@@ -64,6 +64,10 @@ fn list_hosts(session: &Session) -> Result<()> {
 
 fn show_host(host: Host) -> Result<()> {
     let engines: Vec<_> = host.engines.iter().map(|it| format!("{} {}", it.engine, it.version)).collect();
+    let guests = host.hypervisor.as_ref().map(|it| {
+        let [major, minor, patch] = it.version;
+        format!("QEMU {major}.{minor}.{patch}, {}, CPU {}", it.accelerator, it.cpu)
+    });
     let fields = [
         ("host", host.id.to_string()),
         ("state", host.state.to_string()),
@@ -71,6 +75,7 @@ fn show_host(host: Host) -> Result<()> {
         ("heat", heat(&host)),
         ("instances", host.instances.to_string()),
         ("driver", host.driver.to_string()),
+        ("guests", or_blank(guests)),
         ("engines", engines.join(", ")),
         ("storage domain", host.storage_domain),
         ("failure domain", host.failure_domain),

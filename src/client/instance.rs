@@ -1,6 +1,7 @@
 use anyhow::Result;
 use reqwest::Method;
 use tidepool_model::api::{Explanation, Instance, MigrateInstance, Migration};
+use tidepool_model::protocol::host::GuestFigures;
 use tidepool_model::{Choice, Decision, HostId, PerResource, Resource, check_name};
 
 use super::output::{self, Session, or_blank, or_dash, percent};
@@ -14,14 +15,14 @@ pub enum Command {
         /// An instance's id, or the name of one of your clusters for its writer.
         instance: String,
     },
-    /// Move an instance to another host. On the process driver this breaks its open connections.
+    /// Move an instance to another host. A guest moves live; on the process driver its connections break.
     Migrate {
         /// An instance's id, or the name of one of your clusters for its writer.
         instance: String,
         /// By default the fleet policy chooses.
         #[arg(long)]
         host: Option<HostId>,
-        /// Move it even if its cluster has opted out.
+        /// If it cannot move live, restart its engine, even if it is a guest or its cluster has opted out.
         #[arg(long)]
         force: bool,
     },
@@ -55,7 +56,8 @@ pub fn run(command: Command, session: &Session) -> Result<()> {
         Command::Migrate { instance, host, force } => {
             let path = ["instances", &resolve(instance, session)?, "migrate"];
             session.show(&api.call(Method::POST, &path, &MigrateInstance { host, force })?, |it: Migration| {
-                output::line(format!("Moving from {} to {}. {}", it.from, it.to, it.reason))
+                let how = if it.live { " live" } else { "" };
+                output::line(format!("Moving{how} from {} to {}. {}", it.from, it.to, it.reason))
             })
         }
     }
@@ -71,8 +73,17 @@ fn resolve(instance_or_cluster: String, session: &Session) -> Result<String> {
 }
 
 fn explain(explanation: Explanation) -> Result<()> {
-    let Explanation { instance, why_this_size, why_not_paused, why_pending, why_this_host, notes, sizing, decision } =
-        explanation;
+    let Explanation {
+        instance,
+        why_this_size,
+        why_not_paused,
+        why_pending,
+        why_this_host,
+        notes,
+        sizing,
+        guest,
+        decision,
+    } = explanation;
     let each = |amounts: &PerResource| Resource::ALL.map(|it| format!("{it} {}", amounts[it])).join(", ");
     let sizing = sizing.as_ref();
     let fields = [
@@ -83,6 +94,16 @@ fn explain(explanation: Explanation) -> Result<()> {
         (
             "cache",
             or_blank(sizing.map(|it| format!("{}, with a working set of {}", it.cache_bytes, it.working_set_bytes))),
+        ),
+        (
+            "guest",
+            or_blank(guest.map(|it| {
+                let GuestFigures { memory_bytes, resident_bytes, dirtied_bytes, volume_bytes } = it;
+                format!(
+                    "{memory_bytes} plugged, {resident_bytes} resident on its host, {dirtied_bytes} changed a second, \
+                     {volume_bytes} on disk"
+                )
+            })),
         ),
         ("not paused", why_not_paused),
         ("pending", or_blank(why_pending)),

@@ -2,6 +2,7 @@
 
 pub mod delegation;
 mod layout;
+mod machines;
 mod plan;
 mod supervisor;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use tidepool_cgroups::Group;
+use tidepool_host_agent::machine::Means;
 use tidepool_host_agent::unenforced_warning;
 use tidepool_model::Bytes;
 use tidepool_model::api::{GatewayGroup, Host, HostState};
@@ -49,9 +51,12 @@ pub struct Arguments {
     /// The vCPUs of one ACU. The default is 0.25. It is fixed when the fleet is created.
     #[arg(long, value_name = "VCPUS", allow_negative_numbers = true)]
     acu_cpu: Option<f64>,
-    /// What instances run in: process.
+    /// What instances run in: process, or qemu, which needs root and moves them live.
     #[arg(long)]
     driver: Option<DriverKind>,
+    /// Give each host volumes of its own, as if it had only local disks. It is fixed when the fleet is created.
+    #[arg(long)]
+    local_disks: bool,
     #[command(flatten)]
     sources: Sources,
     #[arg(long, hide = true)]
@@ -109,11 +114,11 @@ async fn start(plan: &Plan, parts: &mut Vec<Part>) -> Result<()> {
     wait_for("the fleet manager", parts, move || Ok(probe()?.text("healthz").is_ok())).await?;
     plan.remember()?;
 
-    for number in 1..=plan.hosts {
-        parts.push(Part::host_agent(layout, &plan.url(), number)?);
+    for (number, own) in (1..).zip(&plan.machines.hosts) {
+        parts.push(Part::host_agent(layout, &plan.url(), number, own)?);
     }
-    for group in plan.settings.endpoints.keys() {
-        parts.push(Part::gateway(layout, &plan.url(), group)?);
+    for (group, own) in plan.settings.endpoints.keys().zip(&plan.machines.gateways) {
+        parts.push(Part::gateway(layout, &plan.url(), group, own)?);
     }
     let expected = usize::from(plan.hosts);
     wait_for("the hosts and the gateway", parts, move || {
@@ -154,12 +159,16 @@ fn announce(plan: &Plan, json: bool) -> Result<()> {
     let quoted = if url.contains('[') { format!("'{url}'") } else { url.clone() };
     stored::write_private(&env, format!("export TIDEPOOL_URL={quoted}\nexport TIDEPOOL_TOKEN={token}\n").as_bytes())?;
     let (acu, size) = (plan.settings.acu, plan.settings.host.acu.unwrap_or_default());
+    let guests = match &plan.means {
+        Means::Qemu(qemu) => format!("\nGuests run on {}.", qemu.describe()),
+        Means::Engines(_) => String::new(),
+    };
     // A fleet must not stop because nobody reads what it prints.
     let printed = if json {
         output::line(serde_json::json!({ "url": url, "env": env.to_string_lossy() }))
     } else {
         output::line(format!(
-            "Tidepool is ready at {url}, with {} hosts of {size} ACU. One ACU is {} and {} vCPU.\n\
+            "Tidepool is ready at {url}, with {} hosts of {size} ACU. One ACU is {} and {} vCPU.{guests}\n\
              In another shell:\n\n  . {}\n  tidepool cluster create shop --min-acu 0.5 --max-acu 2\n\n\
              Logs are in {}. Ctrl-C stops everything.",
             plan.hosts,

@@ -6,9 +6,9 @@ use std::ops::Range;
 use anyhow::{Context, Result, anyhow, bail};
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
-use tidepool_host_agent::{assigned_instances, machine};
-use tidepool_instance_manager::engine;
-use tidepool_model::settings::{Layers, Settings};
+use tidepool_host_agent::machine::{self, Means};
+use tidepool_host_agent::{assigned_instances, check_driver};
+use tidepool_model::settings::{DriverKind, Layers, Settings};
 use tidepool_model::{Acu, AcuSize};
 use tidepool_platform::part_server::listen_error;
 use tidepool_platform::state_dir::{StateDir, create_private};
@@ -16,6 +16,7 @@ use tidepool_platform::stored::{self, Stored};
 
 use super::Arguments;
 use super::layout::{Layout, host_id};
+use super::machines::Machines;
 
 const DEFAULT_HOSTS: u8 = 2;
 /// Between the clusters' ports and the kernel's ephemeral ones, so that nothing takes it during a restart.
@@ -28,6 +29,8 @@ struct Remembered {
     hosts: u8,
     host_acu: Acu,
     acu: AcuSize,
+    driver: DriverKind,
+    local_disks: bool,
 }
 
 impl Stored for Remembered {
@@ -39,6 +42,9 @@ pub struct Plan {
     pub listen: SocketAddr,
     pub hosts: u8,
     pub settings: Settings,
+    pub means: Means,
+    pub machines: Machines,
+    local_disks: bool,
     _lock: StateDir,
 }
 
@@ -47,9 +53,16 @@ impl Plan {
         let given = Layout(arguments.dir.clone());
         let before = if arguments.dir.is_dir() { Remembered::load(&given.remembered())? } else { None };
         let hosts = arguments.hosts.or(before.as_ref().map(|before| before.hosts)).unwrap_or(DEFAULT_HOSTS);
-        let mut layers = layers(arguments, before.as_ref(), hosts)?;
+        let (mut layers, means) = layers(arguments, before.as_ref(), hosts)?;
         let settings = layers.settings()?;
-        engine::installed(&settings.engines)?;
+        let local_disks = before.as_ref().map_or(arguments.local_disks, |before| before.local_disks);
+        if arguments.local_disks && !local_disks {
+            bail!("--local-disks is fixed when a fleet is created, and this one's hosts share their volumes");
+        }
+        if local_disks && (settings.host.volumes.is_some() || settings.host.storage_domain.is_some()) {
+            bail!("--local-disks gives each host its own host.volumes and host.storage_domain, so neither may be set");
+        }
+        let machines = Machines::make(&settings, hosts)?;
         if let Some(file) = given.foreign_file() {
             bail!("{} is not Tidepool's, and would be overwritten; give --dir a directory of its own", file.display());
         }
@@ -62,18 +75,22 @@ impl Plan {
             check_against(before, &settings, hosts, &layout)?;
         }
 
-        if settings.host.volumes.is_none() {
+        if let Means::Qemu(_) = means {
+            crate::image::build(&settings, false)?;
+        }
+
+        if settings.host.volumes.is_none() && !local_disks {
             let volumes = layout.volumes();
             layers.value("--dir", "host.volumes", volumes.to_str().context("--dir must be valid UTF-8")?)?;
         }
-        if settings.host.storage_domain.is_none() {
+        if settings.host.storage_domain.is_none() && !local_disks {
             layers.value("up", "host.storage_domain", "local")?;
         }
         stored::remove(&layout.env())?;
         create_private(&layout.logs())?;
         let text = format!("# Written by `tidepool up` at each start.\n{}", layers.to_toml());
         stored::write_private(&layout.configuration(), text.as_bytes())?;
-        Ok(Self { layout, listen, hosts, settings: layers.settings()?, _lock: lock })
+        Ok(Self { layout, listen, hosts, settings: layers.settings()?, means, machines, local_disks, _lock: lock })
     }
 
     pub fn url(&self) -> String {
@@ -83,18 +100,20 @@ impl Plan {
 
     pub fn remember(&self) -> Result<()> {
         let (acu, host_acu) = (self.settings.acu, self.settings.host.acu.unwrap_or_default());
-        Ok(Remembered { listen: self.listen, hosts: self.hosts, host_acu, acu }.save(&self.layout.remembered())?)
+        let (driver, &Self { listen, hosts, local_disks, .. }) = (self.settings.host.driver, self);
+        Ok(Remembered { listen, hosts, host_acu, acu, driver, local_disks }.save(&self.layout.remembered())?)
     }
 }
 
-fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Result<Layers> {
+fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Result<(Layers, Means)> {
     let mut layers = Layers::default();
-    if let Some(Remembered { acu, host_acu, .. }) = before {
+    if let Some(Remembered { acu, host_acu, driver, .. }) = before {
         for (key, size) in [("acu.memory", acu.memory), ("acu.network", acu.network), ("acu.disk", acu.disk)] {
             layers.value("up.json", key, size.0.cast_signed())?;
         }
         layers.value("up.json", "acu.cpu", acu.cpu)?;
         layers.value("up.json", "host.acu", host_acu.as_f64())?;
+        layers.value("up.json", "host.driver", driver.as_str())?;
     }
     arguments.sources.add_to(&mut layers)?;
     arguments.acu_memory.map(|size| layers.value("--acu-memory", "acu.memory", size.0.to_string())).transpose()?;
@@ -103,11 +122,12 @@ fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Resu
     arguments.driver.map(|driver| layers.value("--driver", "host.driver", driver.as_str())).transpose()?;
 
     let settings = layers.settings()?;
+    let means = Means::find(&settings)?;
     if settings.host.acu.is_none() {
-        let share = machine::acu_by_memory(settings.acu, settings.host.overhead)?.times(1.0 / f64::from(hosts));
+        let share = machine::acu_by_memory(settings.acu, settings.host.overhead, &means)?.times(1.0 / f64::from(hosts));
         layers.value("up", "host.acu", share.step_down().max(Acu::whole(2)).as_f64())?;
     }
-    Ok(layers)
+    Ok((layers, means))
 }
 
 fn choose_address(given: Option<SocketAddr>, before: Option<SocketAddr>, settings: &Settings) -> Result<SocketAddr> {
@@ -127,6 +147,7 @@ fn choose_address(given: Option<SocketAddr>, before: Option<SocketAddr>, setting
 
 fn check_against(before: &Remembered, settings: &Settings, hosts: u8, layout: &Layout) -> Result<()> {
     before.acu.check_unchanged(settings.acu).map_err(anyhow::Error::msg)?;
+    (1..=before.hosts).try_for_each(|number| check_driver(&layout.host(number), settings.host.driver))?;
     for number in hosts + 1..=before.hosts {
         if assigned_instances(&layout.host(number))? > 0 {
             let host = host_id(number);

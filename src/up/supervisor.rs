@@ -58,13 +58,21 @@ impl Part {
         )
     }
 
-    pub fn host_agent(layout: &Layout, url: &str, number: u8) -> io::Result<Self> {
+    pub fn host_agent(layout: &Layout, url: &str, number: u8, own: &[String]) -> io::Result<Self> {
         let id = host_id(number);
-        Self::member(layout, "host-agent", &id, &layout.host(number), url, ["--id", &id])
+        Self::member(layout, "host-agent", &id, &layout.host(number), url, ["--id", &id], own)
     }
 
-    pub fn gateway(layout: &Layout, url: &str, group: &str) -> io::Result<Self> {
-        Self::member(layout, "gateway", &format!("gateway-{group}"), &layout.gateway(group), url, ["--group", group])
+    pub fn gateway(layout: &Layout, url: &str, group: &str, own: &[String]) -> io::Result<Self> {
+        Self::member(
+            layout,
+            "gateway",
+            &format!("gateway-{group}"),
+            &layout.gateway(group),
+            url,
+            ["--group", group],
+            own,
+        )
     }
 
     fn member(
@@ -74,10 +82,13 @@ impl Part {
         dir: &Path,
         url: &str,
         [flag, id]: [&str; 2],
+        own_settings: &[String],
     ) -> io::Result<Self> {
         let token_file = layout.fleet_token();
         let flags = [flag, id, "--fleet-manager", url, "--token-file"].map(OsStr::new);
-        Self::start(layout, kind, name, dir, &[&flags[..], &[token_file.as_os_str()]].concat())
+        let own = own_settings.iter().flat_map(|setting| ["--set", setting].map(OsStr::new));
+        let flags: Vec<_> = flags.into_iter().chain([token_file.as_os_str()]).chain(own).collect();
+        Self::start(layout, kind, name, dir, &flags)
     }
 
     fn start(layout: &Layout, kind: &str, name: &str, dir: &Path, flags: &[&OsStr]) -> io::Result<Self> {

@@ -18,6 +18,8 @@ const NO_DESTINATION: Rule = Rule("no_destination", "no other host can take it")
 const LEAST_RELIEF: f64 = 0.01;
 /// Under a third, so that a larger reservation wins even if it is all in use.
 const COST_WEIGHT: f64 = 0.25;
+/// A guest that changes memory as fast as it can be sent takes far longer to bring its relief.
+const DIRTYING_WEIGHT: f64 = 0.5;
 
 pub(crate) struct Departure {
     pub chosen: Option<(usize, usize)>,
@@ -56,22 +58,25 @@ impl Fleet<'_> {
         let measured = heat.and_then(|heat| heat.measured);
         let relief = load.share(host, measured);
         let rested = instance.moved_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);
+        // The fleet never breaks a guest's connections.
+        let disruptive = host.hypervisor.is_none();
         require([
             (instance.moving_to.is_none() && !instance.departing, MOVING),
-            (!instance.opted_out, OPTED_OUT),
+            (!instance.opted_out || !disruptive, OPTED_OUT),
             (rested || heat.is_none(), MOVED_LATELY),
             (!instance.move_failed_lately(self.now), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),
             (heat.is_none() || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
         ])?;
         let cost = [Resource::Memory, Resource::Network, Resource::Disk].map(|used| load.share(host, Some(used)));
+        let dirtying = (instance.dirtied.as_f64() / self.bandwidth_of(host).as_f64().max(1.0)).min(1.0);
         Ok(Score {
             preferences: vec![
-                ("no connections to break", 4, instance.connections == 0),
+                ("no connections to break", 4, instance.connections == 0 || !disruptive),
                 ("rarely moved", 2, instance.moves <= 1),
                 ("a reader", 1, instance.reader),
             ],
-            rank: relief - COST_WEIGHT * cost.iter().sum::<f64>(),
+            rank: relief * (1.0 - DIRTYING_WEIGHT * dirtying) - COST_WEIGHT * cost.iter().sum::<f64>(),
         })
     }
 }

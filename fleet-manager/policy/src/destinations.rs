@@ -10,9 +10,9 @@ const SAME_HOST: Rule = Rule("same_host", "the instance is there already");
 const SILENT: Rule = Rule("silent", "not heard from");
 const CORDONED: Rule = Rule("cordoned", "cordoned or draining");
 const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
-const OTHER_STORAGE: Rule = Rule("other_storage_domain", "in another storage domain than the volume");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "busy with other moves");
+const TOO_SLOW: Rule = Rule("cannot_converge", "the instance changes memory much faster than it could be sent");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
 
@@ -43,6 +43,7 @@ impl Fleet<'_> {
 
     /// The host's load with the instance, if it may go there.
     fn admit(&self, instance: usize, source: Option<usize>, index: usize, purpose: Purpose<'_>) -> Result<Load, Rule> {
+        let way = self.way(instance, index);
         let (instance, host, tally) = (&self.instances[instance], &self.hosts[index], &self.tallies[index]);
         let after = tally.load.plus(Load::of(instance));
         let may_be_hot = match purpose {
@@ -56,8 +57,12 @@ impl Fleet<'_> {
             (host.alive, SILENT),
             (host.schedule == Schedule::Open, CORDONED),
             (host.engines.contains(&instance.engine), NO_ENGINE),
-            (instance.storage_domain.as_ref().is_none_or(|domain| *domain == host.storage_domain), OTHER_STORAGE),
-            (host.free_disk >= self.settings.fleet.min_free_disk, NO_DISK),
+        ])?;
+        let way = way?;
+        require([
+            (host.free_disk >= self.settings.fleet.min_free_disk + way.disk_needed(instance), NO_DISK),
+            // For heat, another instance may do as well. One that must leave is throttled instead.
+            (purpose != Purpose::Relief || way.converges(instance), TOO_SLOW),
             (source.is_none() || tally.moves_in_flight < self.settings.moves.per_host, NO_BANDWIDTH),
             (after.reserved <= host.size, NO_ROOM),
             (may_be_hot || after.heat(host).share <= self.settings.fleet.hot_threshold, WOULD_BE_HOT),

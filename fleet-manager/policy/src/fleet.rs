@@ -7,12 +7,13 @@ use tidepool_model::settings::Settings;
 use tidepool_model::{Acu, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
 
 use crate::heat::Load;
-use crate::{Heat, Host, Instance, Purpose, Snapshot};
+use crate::{Heat, Host, Instance, Purpose, Snapshot, Way};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Placement {
     pub host: HostId,
     pub reserve: Acu,
+    pub way: Way,
     /// Names no other instance, so a tenant may read it.
     pub reason: String,
     pub decision: Decision,
@@ -42,6 +43,8 @@ pub struct Fleet<'a> {
     pub(crate) tallies: Vec<Tally>,
     /// The hosts that each cluster's instances are on, or are going to.
     pub(crate) cluster_hosts: BTreeMap<ClusterId, Vec<(usize, usize)>>,
+    /// An operator would rather have this instance restarted than not moved.
+    pub(crate) forced: Option<usize>,
     host_index: BTreeMap<HostId, usize>,
     instance_index: BTreeMap<InstanceId, usize>,
 }
@@ -53,6 +56,7 @@ impl<'a> Fleet<'a> {
             settings,
             tallies: vec![Tally::default(); hosts.len()],
             cluster_hosts: BTreeMap::new(),
+            forced: None,
             host_index: hosts.iter().enumerate().map(|(index, host)| (host.id.clone(), index)).collect(),
             instance_index: instances.iter().enumerate().map(|(index, it)| (it.id.clone(), index)).collect(),
             hosts,
@@ -91,12 +95,13 @@ impl<'a> Fleet<'a> {
     }
 
     /// Checks the host that an operator named for an instance, or chooses one.
-    pub fn move_on_request(&mut self, instance: &InstanceId, to: Option<&HostId>) -> Result<Move, Stuck> {
-        self.move_off(
-            self.known(instance)?,
-            to.map_or(Purpose::Evacuation, Purpose::Named),
-            "An operator asked for it. ",
-        )
+    pub fn move_on_request(&mut self, instance: &InstanceId, to: Option<&HostId>, force: bool) -> Result<Move, Stuck> {
+        let index = self.known(instance)?;
+        let mut attempt = |forced| {
+            self.forced = forced;
+            self.move_off(index, to.map_or(Purpose::Evacuation, Purpose::Named), "An operator asked for it. ")
+        };
+        attempt(None).or_else(|stuck| if force { attempt(Some(index)) } else { Err(stuck) })
     }
 
     /// For an instance whose host has no room to start it. It has no connections to break, so it cannot opt out.
@@ -138,6 +143,7 @@ impl<'a> Fleet<'a> {
         instances: Option<Choice>,
         destinations: Choice,
     ) -> Placement {
+        let way = self.way(instance, host).unwrap_or(Way::Restart);
         let (instance, tally, host) = (&self.instances[instance], &self.tallies[host], &self.hosts[host]);
         let after = tally.load.plus(Load::of(instance)).heat(host).describe(host);
         let fitting = destinations.considered - destinations.filtered.iter().map(|rule| rule.count).sum::<usize>();
@@ -148,7 +154,9 @@ impl<'a> Fleet<'a> {
         };
         Placement {
             host: host.id.clone(),
-            reserve: instance.capacity,
+            // A guest arrives with all the memory that it has.
+            reserve: if way == Way::Restart { instance.capacity } else { instance.reserved.max(Acu::STEP) },
+            way,
             reason: format!("{preamble}{} {among}, and then has {after}.", host.id),
             decision: self.decision(instances, Some(destinations)),
         }

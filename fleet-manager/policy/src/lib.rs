@@ -8,12 +8,14 @@ mod fleet;
 mod heat;
 mod relief;
 mod snapshot;
+mod way;
 
 pub use destinations::Purpose;
 pub use fleet::{Fleet, Move, Placement};
 pub use heat::Heat;
 pub use relief::Round;
-pub use snapshot::{Host, Instance, Schedule, Snapshot};
+pub use snapshot::{Activity, Host, Instance, Schedule, Snapshot};
+pub use way::Way;
 
 #[cfg(test)]
 mod tests;

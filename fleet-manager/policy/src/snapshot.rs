@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tidepool_model::protocol::host::Hypervisor;
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Timestamp};
 
 const RETRY_MOVE_AFTER: Duration = Duration::from_secs(30);
@@ -32,8 +33,21 @@ pub struct Host {
     pub failure_domain: String,
     pub engines: Vec<EngineKind>,
     pub free_disk: Bytes,
+    /// Absent unless its instances are guests.
+    pub hypervisor: Option<Hypervisor>,
+    /// Per second, for all of its live moves together.
+    pub move_bandwidth: Bytes,
     /// It refused an instance, or could not start one, not long ago.
     pub failed_lately: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activity {
+    /// It may have sessions.
+    Awake,
+    Paused,
+    /// It cannot start where it is.
+    Down,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +68,11 @@ pub struct Instance {
     pub capacity: Acu,
     pub used: PerResource,
     pub connections: u32,
+    pub activity: Activity,
+    /// The memory that it changes in a second, if it is a guest.
+    pub dirtied: Bytes,
+    /// What its volume takes on disk, if it is a guest.
+    pub volume: Bytes,
     pub reader: bool,
     pub opted_out: bool,
     /// A move of it could be carried through now.

@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidepool_model::settings::Settings;
+use tidepool_model::protocol::host::Hypervisor;
+use tidepool_model::settings::{Accelerator, Settings};
 use tidepool_model::{Acu, Bytes, EngineKind, PerResource, Timestamp};
 
 use super::*;
@@ -21,6 +22,8 @@ fn host(number: usize) -> Host {
         failure_domain: format!("rack{number}"),
         engines: vec![EngineKind::MariaDb],
         free_disk: Bytes::gib(100),
+        hypervisor: None,
+        move_bandwidth: Bytes::mib(200),
         failed_lately: false,
     }
 }
@@ -38,6 +41,9 @@ fn instance(name: &str, on: Option<usize>, acu: u32) -> Instance {
         capacity: Acu::whole(acu),
         used: PerResource::default(),
         connections: 0,
+        activity: Activity::Awake,
+        dirtied: Bytes::ZERO,
+        volume: Bytes::ZERO,
         reader: false,
         opted_out: false,
         can_converge: true,
@@ -270,4 +276,71 @@ proptest! {
         reversed.instances.reverse();
         prop_assert_eq!(moves(&round(fleet)), moves(&round(reversed)));
     }
+}
+
+/// With 100 MiB a second for each move.
+fn with_guests(mut snapshot: Snapshot) -> Snapshot {
+    let (accelerator, address) = (Accelerator::Kvm, [10, 0, 0, 1].into());
+    let hypervisor = Hypervisor { version: [10, 1, 2], accelerator, cpu: "EPYC".into(), cannot_migrate: None, address };
+    snapshot.hosts.iter_mut().for_each(|host| host.hypervisor = Some(hypervisor.clone()));
+    snapshot
+}
+
+#[test]
+fn a_guest_moves_live_where_it_can_go_on_and_by_a_restart_only_if_that_breaks_nothing_or_is_forced() {
+    let live = |mib, mirror| Ok(Way::Live { bandwidth: Bytes::mib(mib), mirror });
+    fn qemu(host: &mut Host) -> &mut Hypervisor {
+        host.hypervisor.as_mut().unwrap()
+    }
+    type Change = fn(&mut Host);
+    let (local, other_cpu): (Change, Change) =
+        (|it| it.storage_domain = "own".into(), |it| qemu(it).cpu = "Xeon".into());
+    let cases: [(Change, Activity, bool, Result<Way, &str>); 14] = [
+        (|_| {}, Activity::Awake, true, live(100, false)),
+        (|it| it.move_bandwidth = Bytes::mib(50), Activity::Awake, false, live(25, false)),
+        (|it| qemu(it).version = [10, 1, 0], Activity::Awake, false, live(100, false)),
+        (|it| qemu(it).version = [10, 0, 9], Activity::Awake, false, Err("older QEMU")),
+        (|it| qemu(it).cannot_migrate = Some("old".into()), Activity::Awake, false, Err("too old to migrate")),
+        (|it| qemu(it).accelerator = Accelerator::Emulation, Activity::Awake, false, Err("another CPU")),
+        (other_cpu, Activity::Awake, false, Err("another CPU")),
+        (other_cpu, Activity::Awake, true, Ok(Way::Restart)),
+        (other_cpu, Activity::Paused, false, Ok(Way::Restart)),
+        (|it| it.hypervisor = None, Activity::Down, true, Err("another driver")),
+        (local, Activity::Awake, false, live(100, true)),
+        (local, Activity::Paused, false, live(100, true)),
+        (local, Activity::Down, true, Err("another storage domain")),
+        (
+            |it| (it.storage_domain, it.free_disk) = ("own".into(), Bytes::gib(50)),
+            Activity::Awake,
+            false,
+            Err("disk space"),
+        ),
+    ];
+    for (number, (change, activity, force, expected)) in cases.into_iter().enumerate() {
+        let guest = Instance { activity, volume: Bytes::gib(50), ..instance("a", Some(0), 4) };
+        let mut snapshot = with_guests(snapshot(2, [guest]));
+        change(&mut snapshot.hosts[1]);
+        let planned = Fleet::new(snapshot, &Settings::default()).move_on_request(&"a".parse().unwrap(), None, force);
+        match (planned, expected) {
+            (Ok(planned), Ok(way)) => assert_eq!(planned.to.way, way, "case {number}"),
+            (Err(stuck), Err(cause)) => assert!(stuck.reason.contains(cause), "case {number}: {}", stuck.reason),
+            (planned, _) => panic!("case {number}: {planned:?}"),
+        }
+    }
+}
+
+#[test]
+fn a_guest_that_changes_memory_quickly_gives_way_to_a_calmer_one_unless_its_host_is_drained() {
+    let fleet = |mib, calm| {
+        let wild =
+            Instance { dirtied: Bytes::mib(mib), connections: 9, opted_out: true, ..instance("wild", Some(0), 10) };
+        with_guests(snapshot(2, [wild, Instance { can_converge: calm, ..instance("calm", Some(0), 8) }]))
+    };
+    assert_eq!(moves(&round(fleet(10, true))), ["wild to h1"]);
+    assert_eq!(moves(&round(fleet(80, true))), ["calm to h1"]);
+    assert_eq!(moves(&round(fleet(200, false))), ["wild to h1"]);
+    let mut too_wild = fleet(201, false);
+    assert!(round(too_wild.clone()).stuck[&host(0).id].reason.contains("much faster than it could be sent"));
+    too_wild.hosts[0].schedule = Schedule::Draining;
+    assert_eq!(moves(&round(too_wild)), ["wild to h1"]);
 }

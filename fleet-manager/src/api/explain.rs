@@ -38,6 +38,7 @@ pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named)
             cache_bytes: sizing.cache,
             working_set_bytes: sizing.working_set,
         }),
+        guest: report.and_then(|report| report.guest),
         // It names other tenants' instances.
         decision: decision.filter(|_| caller.is_operator),
         instance,
@@ -67,16 +68,20 @@ fn why_not_paused(Member { cluster, .. }: &Member, instance: &Instance, report: 
 
 fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &[Host]) -> Vec<String> {
     let max = cluster.range.max;
-    let reachable = |host: &&Host| instance.storage_domain.as_ref().is_none_or(|it| *it == host.facts.storage_domain);
-    let largest = hosts.iter().filter(reachable).map(|host| host.facts.size).max().filter(|largest| *largest < max);
     let home = hosts.iter().find(|host| instance.host.as_ref() == Some(&host.id));
+    let is_guest = home.is_some_and(|home| home.facts.hypervisor.is_some());
+    let reachable = |host: &&Host| {
+        (is_guest && host.facts.hypervisor.is_some())
+            || instance.storage_domain.as_ref().is_none_or(|it| *it == host.facts.storage_domain)
+    };
+    let largest = hosts.iter().filter(reachable).map(|host| host.facts.size).max().filter(|largest| *largest < max);
     let notes = [
         largest.map(|size| {
             format!("max_acu is {max}, but no host holds more than {size} ACU, so it cannot grow past that.")
         }),
         home.and_then(|host| Some(format!("On {}, {}.", host.id, host.facts.unenforced.as_ref()?))),
         migration.as_ref().map(|it| format!("It is moving from {} to {} ({}).", it.from, it.to, it.phase)),
-        (!cluster.allow_disruptive_moves).then(|| {
+        (!cluster.allow_disruptive_moves && !is_guest).then(|| {
             "allow_disruptive_moves is false, so it stays even when its host is too full for it to grow.".into()
         }),
     ];

@@ -25,6 +25,7 @@ pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Resul
         let short_of_disk = seen.filter(|seen| seen.free_disk < manager.settings.fleet.min_free_disk);
         let short_of_disk =
             short_of_disk.map(|seen| format!("only {} of disk is free, so it takes no instances", seen.free_disk));
+        let cannot_migrate = facts.hypervisor.as_ref().and_then(|hypervisor| hypervisor.cannot_migrate.clone());
         Host {
             state: match schedule {
                 _ if seen.is_none() => HostState::Silent,
@@ -39,11 +40,12 @@ pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Resul
             temperature: Temperature::of(heat, &manager.settings.fleet),
             instances: placements.len(),
             driver: facts.driver,
+            warnings: [facts.unenforced.clone(), cannot_migrate, short_of_disk].into_iter().flatten().collect(),
+            hypervisor: facts.hypervisor,
             storage_domain: facts.storage_domain,
             failure_domain: facts.failure_domain,
             engines: facts.engines,
             bounds_enforced: facts.unenforced.is_none(),
-            warnings: facts.unenforced.into_iter().chain(short_of_disk).collect(),
             stuck: verdicts.stuck.get(&id).cloned(),
             metrics_url: format!("http://{}/metrics", facts.address),
             id,

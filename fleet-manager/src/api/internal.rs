@@ -109,7 +109,9 @@ async fn gateway_report(
     Json(report): Json<GatewayReport>,
 ) -> Answer<()> {
     check_group(&manager, &group)?;
-    manager.observed().record_gateway(group, report);
+    if manager.observed().record_gateway(group, report) {
+        manager.intents.send_replace(());
+    }
     manager.reports.send_replace(());
     Ok(Json(()))
 }

@@ -15,7 +15,7 @@ use crate::store::{hosts, migrations};
 
 /// Move an instance to another host
 ///
-/// On the process driver this restarts the engine, and breaks its open connections.
+/// A guest moves live, with its connections open. On the process driver this restarts the engine, and breaks them.
 #[utoipa::path(post, path = "/v1/instances/{id}/migrate", tag = "fleet", request_body = MigrateInstance,
     params(("id" = String, Path)),
     responses((status = ACCEPTED, description = "The move has begun", body = Migration)))]
@@ -31,10 +31,17 @@ pub async fn migrate_instance(
     if let Some(named) = request.host.as_ref().filter(|named| !hosts.iter().any(|host| host.id == **named)) {
         return Err(ApiError::invalid(format!("host: there is no host {named}")));
     }
-    check_movable(&manager, &member, request.force)?;
+    // A guest keeps its connections unless the move is forced.
+    let is_guest =
+        hosts.iter().any(|it| member.instance.host.as_ref() == Some(&it.id) && it.facts.hypervisor.is_some());
+    check_movable(&manager, &member, request.force || is_guest)?;
     let members = members::all(&mut db).await?;
     let snapshot = snapshot::take(&manager, &mut db, &members, &hosts).await?;
-    let planned = Fleet::new(snapshot, &manager.settings).move_on_request(&member.instance.id, request.host.as_ref());
+    let planned = Fleet::new(snapshot, &manager.settings).move_on_request(
+        &member.instance.id,
+        request.host.as_ref(),
+        request.force,
+    );
     let planned = planned.map_err(|stuck| ApiError::conflict("no_destination", stuck.reason))?;
     let seq = migration::begin(&mut db, &planned, now()).await?;
     let answer = migrations::get(&mut db, seq).await?;
@@ -42,15 +49,17 @@ pub async fn migrate_instance(
     Ok((StatusCode::ACCEPTED, Json(answer)))
 }
 
-fn check_movable(manager: &Manager, member: &Member, force: bool) -> Result<(), ApiError> {
+fn check_movable(manager: &Manager, member: &Member, regardless: bool) -> Result<(), ApiError> {
     let (code, detail) = match &member.instance.host {
         _ if !member.cluster.is_live() => ("cluster_deleted", "the instance's cluster is deleted".to_owned()),
-        _ if member.migration.is_some() => ("already_moving", "the instance is already moving".to_owned()),
+        _ if member.placements.len() > 1 || member.migration.is_some() => {
+            ("already_moving", "the instance is already moving".to_owned())
+        }
         None => ("not_placed", "the instance is pending, and has no host to leave".to_owned()),
         Some(host) if manager.observed().host(host).is_none() => {
             ("host_silent", format!("{host} is silent, and silence does not prove that its engine has stopped"))
         }
-        Some(_) if !member.cluster.allow_disruptive_moves && !force => {
+        Some(_) if !member.cluster.allow_disruptive_moves && !regardless => {
             ("opted_out", "its cluster has allow_disruptive_moves false; set force to move it anyway".to_owned())
         }
         Some(_) => return Ok(()),

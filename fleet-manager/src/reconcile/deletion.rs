@@ -11,10 +11,12 @@ use crate::store::{Db, Result, placements};
 
 pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Result<bool> {
     let Member { cluster, instance, .. } = member;
-    if let Some(placement) = member.placements.first() {
+    if let Some(placement) = member.foremost() {
         let stopped = pass.observed.answer(placement).is_some_and(|answer| answer.standing == Standing::Stopped);
         match placement.intent {
-            Intent::Run => placements::intend(db, &instance.id, &placement.host, Intent::Stop, pass.now).await?,
+            Intent::Run | Intent::Send => {
+                placements::intend(db, &instance.id, &placement.host, Intent::Stop, pass.now).await?
+            }
             // Until its host says so, the engine may be running, and a restore must go back to that host.
             Intent::Stop if !stopped => return Ok(false),
             Intent::Stop | Intent::Reserve => {

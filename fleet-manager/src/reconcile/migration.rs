@@ -1,86 +1,32 @@
-//! Moves an instance within its storage domain.
-//!
-//! ```text
-//! reserving --> stopping ==> starting --> completed
-//!     |            |            |
-//!     +--> cancelled <--+       +--> failed
-//! ```
-//!
-//! `==>` is the point of no return: one transaction gives the volume to the destination in a new epoch. Before it,
-//! any failure sends the source back to running. After it, the source never resumes.
-
-use std::time::Duration;
+//! Moves an instance: stores each phase that `phases` decides on, with the orders that it implies.
 
 use tidepool_model::Timestamp;
 use tidepool_model::api::Phase;
 use tidepool_model::protocol::host::{Intent, Standing};
-use tidepool_model::settings::Moves;
-use tidepool_policy::Move;
+use tidepool_policy::{Move, Way};
 
 use super::Pass;
+use super::phases::{End, Situation, next_phase};
 use super::placement::take_ownership;
 use crate::store::events::{self, About};
 use crate::store::members::Member;
 use crate::store::migrations::{self, Migration};
+use crate::store::placements::Placement;
 use crate::store::{Db, Result, clusters, instances, placements};
-
-/// Beyond the source's own deadline, at which it kills the engine and says so.
-const STOP_SLACK: Duration = Duration::from_secs(10);
-
-/// One end of a move, as far as is known.
-#[derive(Clone, Debug, PartialEq)]
-enum End {
-    Silent,
-    /// It is alive, and has not answered its latest order.
-    Unanswered,
-    At(Standing, Option<String>),
-}
-
-#[derive(Clone, Debug)]
-struct Situation {
-    phase: Phase,
-    waited: Duration,
-    source: End,
-    destination: End,
-    deleted: bool,
-}
-
-/// The next phase, and why if it is a bad one. Pure.
-fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase, Option<String>)> {
-    use {End::*, Phase::*};
-    let Situation { phase, waited, source, destination, deleted } = situation;
-    let give_up = |why: &str| Some((if *phase == Starting { Failed } else { Cancelled }, Some(why.to_owned())));
-    let stop_deadline = *moves.session_grace + *moves.stop_deadline + STOP_SLACK;
-    match (phase, source, destination) {
-        (Completed | Cancelled | Failed, ..) => None,
-        (Starting, _, At(Standing::Running | Standing::Paused, _)) => Some((Completed, None)),
-        _ if *deleted => give_up("the cluster was deleted"),
-        (Starting, ..) if *waited < *moves.start_deadline => None,
-        (Starting, _, At(_, Some(problem))) => give_up(&format!("the engine does not start there: {problem}")),
-        (Starting, ..) => give_up("the destination did not start the engine in time"),
-
-        (_, _, Silent) => give_up("the destination went silent"),
-        (_, _, At(Standing::Refused, why)) => {
-            give_up(&format!("the destination refused: {}", why.as_deref().unwrap_or("?")))
-        }
-        // Silence does not prove that the source has stopped.
-        (_, Silent, _) => give_up("the source went silent"),
-        (Reserving, _, At(Standing::Reserved, _)) => Some((Stopping, None)),
-        (Reserving, ..) if *waited >= *moves.reserve_deadline => give_up("the destination did not reserve in time"),
-        (Stopping, At(Standing::Stopped, _), At(Standing::Reserved, _)) => Some((Starting, None)),
-        (Stopping, ..) if *waited >= stop_deadline => give_up("the source did not stop in time"),
-        (Reserving | Stopping, ..) => None,
-    }
-}
 
 /// Stores a planned move, which reserves its destination before anything else. Gives its number.
 pub async fn begin(db: &mut Db, planned: &Move, now: Timestamp) -> Result<i64> {
     let instance = instances::find(db, &planned.instance).await?.ok_or(sqlx::Error::RowNotFound)?;
     let cluster = clusters::get(db, &instance.cluster).await?;
     placements::reserve(db, &instance.id, &planned.to.host, planned.to.reserve, now).await?;
-    let message = format!("Moving from {} to {}. {}", planned.from, planned.to.host, planned.to.reason);
+    let how = match planned.to.way {
+        Way::Restart => "",
+        Way::Live { mirror: false, .. } => " live",
+        Way::Live { mirror: true, .. } => " live, with its volume,",
+    };
+    let message = format!("Moving{how} from {} to {}. {}", planned.from, planned.to.host, planned.to.reason);
     events::record(db, now, About::Cluster(&cluster, Some(&planned.from)), "migration_started", &message).await?;
-    migrations::insert(db, planned, now).await
+    migrations::insert(db, planned, instance.epoch + 1, now).await
 }
 
 pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, moving: &Migration) -> Result<bool> {
@@ -92,21 +38,28 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
     };
     let situation = Situation {
         phase: moving.phase,
+        live: moving.way != Way::Restart,
         waited: pass.waited_since(moving.phase_since),
         source: end(from),
         destination: end(to),
         deleted: !member.cluster.is_live(),
     };
     let Some((phase, error)) = next_phase(&situation, &pass.manager.settings.moves) else { return Ok(false) };
+    // It is called off in one phase, and known to be in the next.
+    let error = error.or(moving.error.clone().filter(|_| phase == Phase::Cancelled));
     match phase {
         Phase::Reserving => {}
+        Phase::Copying => placements::intend(db, instance, from, Intent::Send, pass.now).await?,
+        Phase::Cancelling => placements::intend(db, instance, from, Intent::Run, pass.now).await?,
         Phase::Stopping => placements::intend(db, instance, from, Intent::Stop, pass.now).await?,
         Phase::Starting => {
+            placements::intend(db, instance, from, Intent::Stop, pass.now).await?;
             take_ownership(pass, db, member, member.placement_on(to).ok_or(sqlx::Error::RowNotFound)?).await?;
             let stored = migrations::get(db, *seq).await?;
             let reason = format!("It moved here from {from}. {}", stored.reason);
             instances::set_host_reason(db, instance, &reason, &stored.decision).await?;
         }
+        Phase::Failed if matches!(moving.way, Way::Live { mirror: true, .. }) => {}
         Phase::Completed | Phase::Failed => placements::remove(db, instance, from).await?,
         Phase::Cancelled => {
             placements::remove(db, instance, to).await?;
@@ -128,48 +81,10 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
     Ok(true)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// Every combination: there are few enough.
-    fn situations() -> Vec<Situation> {
-        use Standing::*;
-        let standings = [Refused, Reserved, Starting, Running, Restarting, Paused, Stopping, Stopped];
-        let ends: Vec<_> =
-            standings.map(|it| End::At(it, None)).into_iter().chain([End::Silent, End::Unanswered]).collect();
-        let mut all = Vec::new();
-        for phase in [Phase::Reserving, Phase::Stopping, Phase::Starting] {
-            for (source, destination) in ends.iter().flat_map(|source| ends.iter().map(move |other| (source, other))) {
-                for (seconds, deleted) in [(0, false), (0, true), (3600, false), (3600, true)] {
-                    let (source, destination) = (source.clone(), destination.clone());
-                    all.push(Situation { phase, waited: Duration::from_secs(seconds), source, destination, deleted });
-                }
-            }
-        }
-        all
-    }
-
-    #[test]
-    fn no_situation_breaks_a_safety_rule() {
-        let at = |standing| End::At(standing, None);
-        for situation in situations() {
-            let next = next_phase(&situation, &Moves::default()).map(|(phase, _)| phase);
-            let Situation { phase, source, destination, waited, .. } = situation.clone();
-            let safe = match next {
-                None => waited.is_zero(),
-                Some(Phase::Reserving) => false,
-                Some(Phase::Stopping) => phase == Phase::Reserving && destination == at(Standing::Reserved),
-                Some(Phase::Starting) => {
-                    phase == Phase::Stopping && source == at(Standing::Stopped) && destination == at(Standing::Reserved)
-                }
-                Some(Phase::Cancelled) => phase != Phase::Starting,
-                Some(Phase::Failed) => phase == Phase::Starting,
-                Some(Phase::Completed) => {
-                    phase == Phase::Starting && [at(Standing::Running), at(Standing::Paused)].contains(&destination)
-                }
-            };
-            assert!(safe, "{situation:?} led to {next:?}");
-        }
-    }
+/// After a failed move between storage domains, the source keeps its copy until the destination has run the instance.
+pub(super) async fn release_old_copy(pass: &Pass<'_>, db: &mut Db, member: &Member, home: &Placement) -> Result<bool> {
+    let has_run =
+        pass.observed.answer(home).is_some_and(|it| matches!(it.standing, Standing::Running | Standing::Paused));
+    let Some(old) = member.placements.iter().find(|it| has_run && it.host != home.host) else { return Ok(false) };
+    placements::remove(db, &old.instance, &old.host).await.map(|()| true)
 }

@@ -6,6 +6,7 @@
 mod deletion;
 pub mod migration;
 mod notices;
+mod phases;
 mod placement;
 mod retention;
 pub mod snapshot;
@@ -119,7 +120,7 @@ async fn advance(pass: &Pass<'_>, db: &mut Db, member: &mut Member) -> Result<bo
             placements::intend(db, &home.instance, &home.host, Intent::Run, pass.now).await?;
             true
         }
-        (None, Some(_)) => false,
+        (None, Some(home)) => migration::release_old_copy(pass, db, member, home).await?,
     };
     Ok(learnt || stepped)
 }

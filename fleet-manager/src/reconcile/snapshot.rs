@@ -61,17 +61,20 @@ fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }
         failure_domain: facts.failure_domain.clone(),
         engines: facts.engines.iter().map(|installed| installed.engine).collect(),
         free_disk: seen.map(|seen| seen.free_disk).unwrap_or_default(),
+        hypervisor: facts.hypervisor.clone(),
+        move_bandwidth: facts.move_bandwidth,
         failed_lately: failed,
     }
 }
 
 fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> policy::Instance {
-    let Member { cluster, instance, placements, migration } = member;
+    let Member { cluster, instance, migration, .. } = member;
     // To the policy an instance stays on its source until the move has ended, because its room there does.
-    let here = migration.as_ref().map_or(placements.first(), |moving| member.placement_on(&moving.from));
+    let here = migration.as_ref().map_or(member.foremost(), |moving| member.placement_on(&moving.from));
     let there = migration.as_ref().and_then(|moving| member.placement_on(&moving.to));
     let report = here.and_then(|here| observed.last_report(here));
     let sizing = report.and_then(|report| report.sizing.as_ref());
+    let guest = report.and_then(|report| report.guest).unwrap_or_default();
     let held = |placement| observed.last_report(placement).map(|report| report.reserved).unwrap_or_default();
     let last = |phases: &[Phase]| -> Option<Timestamp> {
         history.iter().rev().find(|past| phases.contains(&past.phase)).map(|past| past.phase_since)
@@ -91,6 +94,13 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         capacity: report.map_or(expected, |report| report.capacity.max(least(report))),
         used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
         connections: sizing.map_or(0, |sizing| sizing.connections),
+        activity: match answer.map(|answer| answer.standing) {
+            Some(Standing::Paused) => policy::Activity::Paused,
+            Some(Standing::Restarting | Standing::Refused) => policy::Activity::Down,
+            _ => policy::Activity::Awake,
+        },
+        dirtied: guest.dirtied_bytes,
+        volume: guest.volume_bytes,
         reader: instance.role != Role::Writer,
         opted_out: !cluster.allow_disruptive_moves,
         can_converge: answer.is_some_and(|answer| {

@@ -24,6 +24,11 @@ impl Member {
         self.placements.iter().find(|placement| placement.host == *host)
     }
 
+    /// Its home, or else the host that has been asked to take it.
+    pub fn foremost(&self) -> Option<&Placement> {
+        self.home().or(self.placements.first())
+    }
+
     /// On the host that owns its volume.
     pub fn home(&self) -> Option<&Placement> {
         self.placement_on(self.instance.host.as_ref()?)

@@ -3,8 +3,8 @@
 use sqlx::Row;
 use sqlx::any::AnyRow;
 use tidepool_model::api::{self, Phase};
-use tidepool_model::{HostId, InstanceId, Timestamp};
-use tidepool_policy::Move;
+use tidepool_model::{Bytes, HostId, InstanceId, Timestamp};
+use tidepool_policy::{Move, Way};
 
 use super::columns::{Columns, json};
 use super::{Db, Result, Window, next_number};
@@ -16,8 +16,17 @@ pub struct Migration {
     pub instance: InstanceId,
     pub from: HostId,
     pub to: HostId,
+    pub way: Way,
+    /// The one that its destination will own the volume in.
+    pub epoch: i64,
     pub phase: Phase,
     pub phase_since: Timestamp,
+    pub error: Option<String>,
+}
+
+fn way(row: &AnyRow) -> Result<Way> {
+    let mirror = row.flag("mirror")?;
+    Ok(row.maybe_int("bandwidth")?.map_or(Way::Restart, |rate| Way::Live { bandwidth: Bytes(rate), mirror }))
 }
 
 fn migration(row: AnyRow) -> Result<Migration> {
@@ -27,15 +36,23 @@ fn migration(row: AnyRow) -> Result<Migration> {
         from: row.word("from_host")?,
         to: row.word("to_host")?,
         phase: row.word("phase")?,
+        way: way(&row)?,
+        epoch: row.int("epoch")?,
         phase_since: row.time("phase_ms")?,
+        error: row.text("error")?,
     })
 }
 
-pub async fn insert(db: &mut Db, planned: &Move, now: Timestamp) -> Result<i64> {
+pub async fn insert(db: &mut Db, planned: &Move, epoch: i64, now: Timestamp) -> Result<i64> {
+    let (bandwidth, mirror) = match planned.to.way {
+        Way::Restart => (None, false),
+        Way::Live { bandwidth, mirror } => (Some(bandwidth.0.cast_signed()), mirror),
+    };
     let seq = next_number(db).await?;
     sqlx::query(
-        "INSERT INTO migrations (seq, instance, from_host, to_host, phase, reason, decision, started_ms, phase_ms)
-         VALUES ($1, $2, $3, $4, 'reserving', $5, $6, $7, $7)",
+        "INSERT INTO migrations
+         (seq, instance, from_host, to_host, phase, reason, decision, started_ms, phase_ms, bandwidth, mirror, epoch)
+         VALUES ($1, $2, $3, $4, 'reserving', $5, $6, $7, $7, $8, $9, $10)",
     )
     .bind(seq)
     .bind(planned.instance.as_str())
@@ -44,6 +61,9 @@ pub async fn insert(db: &mut Db, planned: &Move, now: Timestamp) -> Result<i64> 
     .bind(&planned.to.reason)
     .bind(json(&planned.to.decision)?)
     .bind(now.0)
+    .bind(bandwidth)
+    .bind(i64::from(mirror))
+    .bind(epoch)
     .execute(db)
     .await?;
     Ok(seq)
@@ -64,7 +84,7 @@ pub async fn enter_phase(db: &mut Db, seq: i64, phase: Phase, error: Option<Stri
 /// Those in flight, and those that ended after `ended_after`.
 pub async fn recent(db: &mut Db, ended_after: Timestamp) -> Result<Vec<Migration>> {
     let query = sqlx::query(
-        "SELECT seq, instance, from_host, to_host, phase, phase_ms FROM migrations
+        "SELECT seq, instance, from_host, to_host, bandwidth, mirror, epoch, phase, phase_ms, error FROM migrations
          WHERE ended_ms IS NULL OR ended_ms > $1 ORDER BY seq",
     );
     query.bind(ended_after.0).try_map(migration).fetch_all(db).await
@@ -86,6 +106,7 @@ pub async fn list(db: &mut Db, window: Window) -> Result<Vec<(i64, api::Migratio
             from: row.word("from_host")?,
             to: row.word("to_host")?,
             phase: row.word("phase")?,
+            live: way(&row)? != Way::Restart,
             reason: row.try_get("reason")?,
             error: row.text("error")?,
             started_at: row.time("started_ms")?,

@@ -1,19 +1,62 @@
 //! What an instance runs in. Nothing above this knows which driver is in use.
 
 mod process;
+mod qemu;
 
-use std::io;
+use std::io::{self, Read};
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
 
 pub use process::ProcessDriver;
-use tidepool_model::protocol::host::{Assignment, InstalledEngine, Rules};
-use tidepool_model::{Acu, InstanceId};
+pub use qemu::QemuDriver;
+use serde_json::Value;
+use tidepool_cgroups::Group;
+use tidepool_model::protocol::host::{Assignment, GuestFigures, Hypervisor, InstalledEngine, Passage, Rules};
+use tidepool_model::settings::Moves;
+use tidepool_model::{Acu, HostId, InstanceId};
+pub use tidepool_qemu::migration::Sent;
+
+use crate::state::InstanceDirs;
+use crate::volumes::Volumes;
+
+const BOOST_CORES: f64 = 1.0;
+
+/// What every driver knows of its host.
+pub struct Site {
+    pub host: HostId,
+    pub size: Acu,
+    pub first_uid: Option<u32>,
+    /// This binary.
+    pub program: PathBuf,
+    pub dirs: InstanceDirs,
+    pub volumes: Volumes,
+    /// The group beneath which instances get theirs, or why there is none.
+    pub parent: Result<Group, String>,
+}
+
+impl Site {
+    /// Agents on one machine share a parent, and during a move both have a group for the instance.
+    fn group_for(&self, instance: &InstanceId) -> Option<Group> {
+        self.parent.as_ref().ok().map(|parent| parent.child(&format!("tidepool-{}-{instance}", self.host)))
+    }
+
+    fn uid_for(&self, assignment: &Assignment, rules: &Rules) -> u32 {
+        self.first_uid.unwrap_or(rules.first_uid) + assignment.user_slot
+    }
+
+    /// The most that one instance can have here.
+    fn ceiling(&self) -> Acu {
+        self.size.min(Acu::LARGEST)
+    }
+}
 
 /// The host's outer bound on an instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Bounds {
     pub reserved: Acu,
-    /// Lends CPU while an engine starts or stops, so that a small instance does not keep its clients waiting.
+    /// Lends CPU while an engine starts, moves or stops, so that a small instance does not keep its clients waiting.
     pub boosted: bool,
 }
 
@@ -36,17 +79,72 @@ pub trait Driver: Send + Sync {
     /// Why bounds are not enforced, if they are not.
     fn unenforced(&self) -> Option<String>;
     fn presence(&self, instance: &InstanceId) -> Presence;
-    /// Claims the volume, and starts an instance of which nothing is running.
-    fn start(&self, assignment: &Assignment, rules: &Rules, capacity: Acu, bounds: Bounds) -> io::Result<()>;
+    /// Where its engine listens.
+    fn address(&self, assignment: &Assignment) -> IpAddr;
+    /// Claims the volume, and starts an instance of which nothing is running. Gives the cause if it had saved memory
+    /// that could not be used.
+    fn start(
+        &self,
+        assignment: &Assignment,
+        rules: &Rules,
+        capacity: Acu,
+        bounds: Bounds,
+    ) -> io::Result<Option<String>>;
     /// Replaces the instance manager of an engine that is running.
     fn restart_manager(&self, instance: &InstanceId, capacity: Acu) -> io::Result<()>;
     fn connect(&self, instance: &InstanceId) -> io::Result<UnixStream>;
-    /// Fails, and kills nothing, while more memory is in use than the bounds allow.
-    fn bound(&self, instance: &InstanceId, rules: &Rules, bounds: Bounds) -> io::Result<()>;
+    /// Gives the reservation whose memory the instance now has: less while some is still to come, and more while some
+    /// is still in use. It kills nothing. Calling it again goes on from there.
+    fn bound(&self, instance: &InstanceId, rules: &Rules, bounds: Bounds) -> io::Result<Acu>;
+    /// An instance manager reports every second. One that is silent for this long is killed.
+    fn patience(&self) -> Duration;
     fn kill_manager(&self, instance: &InstanceId);
     fn kill(&self, instance: &InstanceId);
     /// Removes what an ended instance left on the machine. Fails while any of it still runs.
     fn clean_up(&self, instance: &InstanceId) -> io::Result<()>;
     /// The last thing that an instance manager said before it ended.
     fn last_words(&self, instance: &InstanceId) -> String;
+    /// Absent if an instance's memory cannot outlive its processes.
+    fn live(&self) -> Option<&dyn Live> {
+        None
+    }
+}
+
+/// What a destination is told of an instance that is to come.
+pub struct Arrival<'a> {
+    pub assignment: &'a Assignment,
+    pub passage: &'a Passage,
+    pub bounds: Bounds,
+    pub machine: Value,
+    pub key: &'a str,
+    /// Reads a file that the source's `shared_file` names.
+    pub fetch: &'a dyn Fn(&str) -> io::Result<Box<dyn Read>>,
+}
+
+/// What a source needs in order to copy an instance.
+pub struct Departure<'a> {
+    pub passage: &'a Passage,
+    pub moves: &'a Moves,
+    pub landing: Value,
+    pub key: &'a str,
+    pub cancelled: &'a dyn Fn() -> bool,
+}
+
+/// Freezes an instance with its sessions, and has it go on later or elsewhere. Calls may block for long.
+pub trait Live: Send + Sync {
+    fn hypervisor(&self) -> Hypervisor;
+    fn reach(&self, gateways: &[Ipv4Addr]) -> io::Result<()>;
+    /// Ends what is left of any move, and lets the instance run. Fails unless this host owns the volume.
+    fn resume(&self, instance: &InstanceId) -> io::Result<()>;
+    /// Ends an instance of the smallest size, and keeps its memory for the next start. A failure may leave it frozen.
+    fn save(&self, instance: &InstanceId) -> io::Result<()>;
+    /// With `resample`, also begins to measure how fast it changes memory. Until that has ended the figure is `before`'s.
+    fn measure(&self, instance: &InstanceId, before: GuestFigures, resample: bool) -> io::Result<GuestFigures>;
+    /// For `Arrival::machine`.
+    fn describe(&self, instance: &InstanceId) -> io::Result<Value>;
+    fn shared_file(&self, name: &str) -> Option<PathBuf>;
+    /// Gives `Departure::landing`. What arrives stays frozen until `resume`.
+    fn receive(&self, rules: &Rules, arrival: Arrival) -> io::Result<Value>;
+    /// On success the instance is frozen, whole, on both hosts. A failure may leave it frozen here.
+    fn send(&self, instance: &InstanceId, departure: Departure) -> io::Result<Sent>;
 }

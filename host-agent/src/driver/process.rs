@@ -11,22 +11,19 @@ use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tidepool_cgroups::{Disk, Group};
 use tidepool_instance_manager::engine::Installation;
 use tidepool_instance_manager::{Plan, RunDir, RunningEngine};
 use tidepool_model::protocol::host::{Assignment, InstalledEngine, Rules};
-use tidepool_model::{Acu, HostId, InstanceId};
+use tidepool_model::{Acu, InstanceId};
 use tidepool_platform::process::{ProcessIdentity, Signal, is_root};
 use tidepool_platform::stored::{self, Stored};
 use tidepool_platform::{Doing, logs};
 
-use super::{Bounds, Driver, Presence};
-use crate::state::InstanceDirs;
-use crate::volumes::Volumes;
-
-const BOOST_CORES: f64 = 1.0;
+use super::{BOOST_CORES, Bounds, Driver, Presence, Site};
 
 /// Stored, because the next agent may be started in another group.
 #[derive(Serialize, Deserialize)]
@@ -39,26 +36,18 @@ impl Stored for InstanceGroup {
 }
 
 pub struct ProcessDriver {
-    pub host: HostId,
-    pub size: Acu,
+    pub site: Site,
     pub address: IpAddr,
-    pub first_uid: Option<u32>,
-    /// This binary.
-    pub program: PathBuf,
-    pub dirs: InstanceDirs,
-    pub volumes: Volumes,
     pub installations: Vec<Installation>,
-    /// The group beneath which instances get theirs, or why there is none.
-    pub parent: Result<Group, String>,
 }
 
 impl ProcessDriver {
     fn dir(&self, instance: &InstanceId) -> RunDir {
-        RunDir::new(&self.dirs.of(instance))
+        RunDir::new(&self.site.dirs.of(instance))
     }
 
     fn group_record(&self, instance: &InstanceId) -> PathBuf {
-        self.dirs.of(instance).join("cgroup.json")
+        self.site.dirs.of(instance).join("cgroup.json")
     }
 
     fn group(&self, instance: &InstanceId) -> Option<Group> {
@@ -70,9 +59,7 @@ impl ProcessDriver {
     }
 
     fn create_group(&self, instance: &InstanceId) -> io::Result<Option<Group>> {
-        let Ok(parent) = &self.parent else { return Ok(None) };
-        // Agents on one machine share a parent, and during a move both have a group for the instance.
-        let group = parent.child(&format!("tidepool-{}-{instance}", self.host));
+        let Some(group) = self.site.group_for(instance) else { return Ok(None) };
         InstanceGroup { group: group.clone() }.save_unsynced(&self.group_record(instance))?;
         group.create()?;
         group.allow_children()?;
@@ -82,7 +69,7 @@ impl ProcessDriver {
     fn spawn_manager(&self, instance: &InstanceId, plan: &Plan, volume_lock: Stdio) -> io::Result<()> {
         let dir = self.dir(instance);
         plan.save_unsynced(&dir.plan())?;
-        let mut child = tokio::process::Command::new(&self.program)
+        let mut child = tokio::process::Command::new(&self.site.program)
             .arg("instance-manager")
             .arg("--dir")
             .arg(dir.path())
@@ -94,7 +81,7 @@ impl ProcessDriver {
             // A Ctrl-C that is meant for the agent must not reach its databases.
             .process_group(0)
             .spawn()
-            .doing(format!("run {}", self.program.display()))?;
+            .doing(format!("run {}", self.site.program.display()))?;
         let identity = child.id().and_then(|pid| ProcessIdentity::of(pid.try_into().ok()?));
         tokio::spawn(async move { child.wait().await });
         // The manager writes the same record for itself, so losing a race for the file is harmless.
@@ -109,7 +96,7 @@ impl Driver for ProcessDriver {
     }
 
     fn unenforced(&self) -> Option<String> {
-        self.parent.as_ref().err().cloned()
+        self.site.parent.as_ref().err().cloned()
     }
 
     fn presence(&self, instance: &InstanceId) -> Presence {
@@ -117,33 +104,44 @@ impl Driver for ProcessDriver {
         Presence { manager: self.manager(instance).is_some(), engine }
     }
 
-    fn start(&self, assignment: &Assignment, rules: &Rules, capacity: Acu, bounds: Bounds) -> io::Result<()> {
+    fn address(&self, _: &Assignment) -> IpAddr {
+        self.address
+    }
+
+    fn start(
+        &self,
+        assignment: &Assignment,
+        rules: &Rules,
+        capacity: Acu,
+        bounds: Bounds,
+    ) -> io::Result<Option<String>> {
         let Assignment { instance, engine, .. } = assignment;
         let installation = self.installations.iter().find(|installation| installation.engine.engine == *engine);
         let installation = installation.ok_or_else(|| io::Error::other(format!("this host has no {engine}")))?;
         self.clean_up(instance)?;
-        let volume_lock = self.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
+        let volume_lock = self.site.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
         let group = self.create_group(instance)?;
         self.bound(instance, rules, bounds)?;
-        let volume = self.volumes.path(instance);
+        let volume = self.site.volumes.path(instance);
         let plan = Plan {
             engine: *engine,
             server: installation.server.clone(),
             disk: Disk::under(&volume),
             volume,
             has_data: assignment.has_data,
+            template: None,
             adopt: false,
             address: self.address,
             account: assignment.account.clone(),
-            uid: is_root().then(|| self.first_uid.unwrap_or(rules.first_uid) + assignment.user_slot),
+            uid: is_root().then(|| self.site.uid_for(assignment, rules)),
             group: group.map(|group| group.child("engine")),
             acu: rules.acu,
             range: assignment.range,
             scaling: rules.scaling.clone(),
             start: capacity,
-            host_memory: rules.acu.memory_of(self.size.min(Acu::LARGEST)),
+            host_memory: rules.acu.memory_of(self.site.ceiling()),
         };
-        self.spawn_manager(instance, &plan, volume_lock.into())
+        self.spawn_manager(instance, &plan, volume_lock.into()).map(|()| None)
     }
 
     fn restart_manager(&self, instance: &InstanceId, capacity: Acu) -> io::Result<()> {
@@ -155,11 +153,16 @@ impl Driver for ProcessDriver {
         self.dir(instance).with_socket(|path| UnixStream::connect(path))
     }
 
-    fn bound(&self, instance: &InstanceId, rules: &Rules, bounds: Bounds) -> io::Result<()> {
-        let Some(group) = self.group(instance) else { return Ok(()) };
+    fn bound(&self, instance: &InstanceId, rules: &Rules, bounds: Bounds) -> io::Result<Acu> {
+        let Some(group) = self.group(instance) else { return Ok(bounds.reserved) };
         let cores = rules.acu.cores_of(bounds.reserved);
         group.limit_memory(rules.acu.memory_of(bounds.reserved))?;
-        group.limit_cpu(Some(if bounds.boosted { cores.max(BOOST_CORES) } else { cores }))
+        group.limit_cpu(Some(if bounds.boosted { cores.max(BOOST_CORES) } else { cores }))?;
+        Ok(bounds.reserved)
+    }
+
+    fn patience(&self) -> Duration {
+        Duration::from_secs(15)
     }
 
     fn kill_manager(&self, instance: &InstanceId) {

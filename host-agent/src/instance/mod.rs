@@ -6,23 +6,29 @@
 //!                            +- Restarting                       |
 //!                            +-----------------------------------+  a cancelled move, or a wake
 //! ```
+//!
+//! In a live move the source goes from Running to Departed, and the destination from Reserved to Running.
 
+mod arrival;
 mod backoff;
+mod departure;
 mod link;
 mod pause;
 mod reservation;
+mod serving;
 mod status;
 mod stopping;
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tidepool_model::protocol::gateway::Call;
-use tidepool_model::protocol::host::{Assignment, Intent, Standing};
-use tidepool_model::protocol::manager::{Claim, Sizing, ToAgent, ToManager};
+use tidepool_model::protocol::host::{Assignment, GuestFigures, Intent, Standing};
+use tidepool_model::protocol::manager::{Claim, Sizing};
 use tidepool_model::{Acu, InstanceId, Span};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
@@ -30,13 +36,13 @@ use tracing::Instrument;
 use self::backoff::Backoff;
 use self::link::Link;
 use self::pause::Idleness;
-use crate::driver::{Bounds, Presence};
+use self::reservation::Resize;
+use crate::driver::Presence;
 use crate::host::{Host, Order, Slot, Status};
+use crate::peers::Approach;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const POLL_EVERY: Duration = Duration::from_millis(5);
-/// A manager reports every second. One that is silent for this long is replaced.
-const MANAGER_DEADLINE: Duration = Duration::from_secs(15);
 
 pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
     let (orders_in, orders) = watch::channel(order.clone());
@@ -44,10 +50,16 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
     let raised = Arc::new(Notify::new());
     let span = tracing::info_span!("instance", %id);
     let (calls_in, calls) = watch::channel(None);
+    let (approaches_in, approaches) = mpsc::channel(1);
     let owner = Owner {
         paused: host.dirs.is_paused(&id),
         idleness: Idleness::new(),
         calls,
+        approaches,
+        packing: false,
+        gave_up: None,
+        boosted_until: Instant::now(),
+        guest: None,
         host,
         id,
         orders,
@@ -56,18 +68,18 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         raised: raised.clone(),
         standing: Standing::Starting,
         problem: None,
-        port: None,
+        address: None,
         link: None,
         claim: None,
         granted: None,
-        bounds: None,
+        resize: None,
         sizing: None,
         has_data: false,
         stopped_at: None,
         backoff: Backoff::default(),
     };
     tokio::spawn(owner.run().instrument(span));
-    Slot { order: orders_in, status: status_out, raised, calls: calls_in }
+    Slot { order: orders_in, status: status_out, raised, calls: calls_in, approaches: approaches_in }
 }
 
 struct Owner {
@@ -79,18 +91,25 @@ struct Owner {
     status: watch::Sender<Status>,
     raised: Arc<Notify>,
     calls: watch::Receiver<Option<Call>>,
+    approaches: mpsc::Receiver<Approach>,
+    /// It is due to pause, and first shrinks so that its memory is quick to save and needs little room to wake.
+    packing: bool,
+    /// The passage that was tried and failed, and why.
+    gave_up: Option<(i64, String)>,
+    boosted_until: Instant,
+    guest: Option<GuestFigures>,
     /// It is paused, or on its way there.
     paused: bool,
     idleness: Idleness,
     standing: Standing,
     problem: Option<String>,
-    port: Option<u16>,
+    /// Where its engine was last heard to listen.
+    address: Option<SocketAddr>,
     link: Option<Link>,
     claim: Option<Claim>,
     /// The last grant sent on this link.
     granted: Option<(u64, Acu)>,
-    /// What the driver was last seen to apply.
-    bounds: Option<Bounds>,
+    resize: Option<Resize>,
     sizing: Option<Sizing>,
     has_data: bool,
     stopped_at: Option<std::time::Instant>,
@@ -100,7 +119,15 @@ struct Owner {
 impl Owner {
     async fn run(mut self) {
         loop {
-            self.order = self.orders.borrow_and_update().clone();
+            let departed = match block_in_place(|| self.take_order()) {
+                Ok(departed) => departed,
+                Err(error) => {
+                    // Any answer could have the fleet manager cancel a move that has been made.
+                    tracing::error!(%error, "cannot tell which host owns the volume");
+                    sleep(RETRY_EVERY).await;
+                    continue;
+                }
+            };
             let Some(assignment) = self.order.assignment.clone().filter(|_| !self.order.shutting_down) else {
                 self.stop().await;
                 if self.leave() {
@@ -108,27 +135,57 @@ impl Owner {
                 }
                 continue;
             };
-            let pause = match assignment.intent {
-                Intent::Run if self.paused => {
+            let pause = match (assignment.intent, &assignment.passage) {
+                _ if departed => self.stay_departed().await,
+                (Intent::Reserve, Some(passage)) => self.await_arrival(&assignment, passage).await,
+                (Intent::Send, Some(passage)) if self.is_ready_to_depart() => self.depart(&assignment, passage).await,
+                (Intent::Run | Intent::Send, _) if self.paused => {
                     self.sleep_until_needed(&assignment).await;
                     continue;
                 }
-                Intent::Run => self.keep_running(&assignment).await,
-                Intent::Reserve => {
+                (Intent::Run | Intent::Send, _) => self.keep_running(&assignment).await,
+                (Intent::Reserve, None) => {
                     self.stop().await;
                     self.set_paused(assignment.start == Acu::ZERO);
                     self.hold_room(&assignment)
                 }
-                Intent::Stop => {
+                (Intent::Stop, _) => {
                     self.stop().await;
                     // After a restart of the agent, the room for going back is taken again if it is there.
-                    self.admit(&assignment).ok();
+                    if assignment.epoch > 0 {
+                        self.admit(&assignment).ok();
+                    }
                     self.stand(Standing::Stopped, None);
                     Duration::MAX
                 }
             };
             timeout(pause, self.orders.changed()).await.ok();
         }
+    }
+
+    /// Takes up the latest order, and says whether the instance has departed. In a live move the volume's record is
+    /// ahead of the order.
+    fn take_order(&mut self) -> io::Result<bool> {
+        let (mut order, volumes) = (self.orders.borrow_and_update().clone(), &self.host.volumes);
+        let mut departed = false;
+        if let Some(assignment) = order.assignment.as_mut().filter(|_| self.host.driver.live().is_some()) {
+            if assignment.epoch > 0 {
+                volumes.promote_spare(&self.id, assignment.epoch)?;
+            }
+            match &assignment.passage {
+                Some(passage) if passage.to != self.host.peers.own_id => {
+                    departed = volumes.is_handed_over(&self.id, passage)?;
+                }
+                Some(passage)
+                    if assignment.intent == Intent::Reserve && volumes.own_epoch(&self.id)? == Some(passage.epoch) =>
+                {
+                    (assignment.intent, assignment.epoch) = (Intent::Run, passage.epoch);
+                }
+                _ => {}
+            }
+        }
+        self.order = order;
+        Ok(departed)
     }
 
     /// Gives the time to wait before looking again.
@@ -173,125 +230,18 @@ impl Owner {
         pause
     }
 
-    async fn serve(&mut self, assignment: &Assignment) -> io::Result<()> {
-        if !self.presence().any() {
-            self.ended();
-            self.stand(Standing::Starting, self.problem.clone());
-            let (capacity, bounds) = self.starting_size()?;
-            block_in_place(|| self.host.driver.start(assignment, &self.order.rules, capacity, bounds))?;
-            self.bounds = Some(bounds);
-        }
-        self.connect().await?;
-        self.configure().await?;
-        let (began, mut heard_at) = (Instant::now(), Instant::now());
-        loop {
-            let deadline = self.order.rules.moves.start_deadline;
-            if self.standing != Standing::Running && began.elapsed() > *deadline {
-                block_in_place(|| self.host.driver.kill(&self.id));
-                return Err(io::Error::other(format!("it did not start within {deadline}")));
-            }
-            let Some(link) = &mut self.link else { return Ok(()) };
-            tokio::select! {
-                message = link.receive() => {
-                    heard_at = Instant::now();
-                    let lost = |_| io::Error::other(self.host.driver.last_words(&self.id));
-                    let message = message.map_err(lost)?;
-                    self.hear(message)?;
-                }
-                _ = self.orders.changed() => {
-                    let order = self.orders.borrow_and_update().clone();
-                    if order.shutting_down || order.assignment.as_ref().is_none_or(|next| next.intent != Intent::Run) {
-                        return Ok(());
-                    }
-                    self.order = order;
-                    self.configure().await?;
-                }
-                () = self.raised.notified() => {}
-                _ = self.calls.changed() => self.idleness.called(),
-                () = sleep(RETRY_EVERY) => {
-                    if heard_at.elapsed() > MANAGER_DEADLINE {
-                        return Err(io::Error::other("it stopped answering"));
-                    }
-                }
-            }
-            if let Some(grant) = self.balance() {
-                self.send(&grant).await?;
-            }
-            if self.begin_pause_if_idle() {
-                return Ok(());
-            }
-            self.publish();
-        }
-    }
-
-    fn hear(&mut self, message: ToAgent) -> io::Result<()> {
-        match message {
-            ToAgent::Ready { port } => {
-                tracing::info!(port, "running");
-                self.port = Some(port);
-                self.has_data = true;
-                self.idleness = Idleness::new();
-                (self.standing, self.problem) = (Standing::Running, None);
-            }
-            ToAgent::Claim(claim) => self.claim = Some(claim),
-            ToAgent::Sizing(sizing) => {
-                self.idleness.measured(sizing.unused);
-                self.sizing = Some(sizing);
-            }
-            ToAgent::Failed { cause } => return Err(io::Error::other(cause)),
-        }
-        Ok(())
-    }
-
-    /// Opens the link, and first gives a running engine a manager if it has none.
-    async fn connect(&mut self) -> io::Result<()> {
-        if self.link.is_some() {
-            return Ok(());
-        }
-        if !self.presence().manager {
-            let (capacity, Bounds { reserved, .. }) = self.starting_size()?;
-            // Above the maximum there is no headroom: all that is reserved may be in use.
-            let on_loan = self.order.assignment.as_ref().is_some_and(|assignment| reserved > assignment.range.max);
-            block_in_place(|| self.host.driver.restart_manager(&self.id, if on_loan { reserved } else { capacity }))?;
-        }
-        let began = Instant::now();
-        loop {
-            match self.host.driver.connect(&self.id) {
-                Ok(stream) => {
-                    (self.link, self.claim, self.granted) = (Some(Link::new(stream)?), None, None);
-                    return Ok(());
-                }
-                Err(_) if !self.presence().manager => {
-                    return Err(io::Error::other(self.host.driver.last_words(&self.id)));
-                }
-                Err(error) if began.elapsed() > MANAGER_DEADLINE => return Err(error),
-                Err(_) => sleep(POLL_EVERY).await,
-            }
-        }
-    }
-
-    async fn configure(&mut self) -> io::Result<()> {
-        let Some(assignment) = &self.order.assignment else { return Ok(()) };
-        self.send(&ToManager::Configure { range: assignment.range, scaling: self.order.rules.scaling.clone() }).await
-    }
-
-    async fn send(&mut self, message: &ToManager) -> io::Result<()> {
-        match &mut self.link {
-            Some(link) => link.send(message).await,
-            None => Ok(()),
-        }
-    }
-
     /// Ends the task, unless a new order has come meanwhile.
     fn leave(&mut self) -> bool {
         if self.order.assignment.is_none()
-            && let Err(error) = block_in_place(|| self.host.dirs.remove(&self.id))
+            && let Err(error) = block_in_place(|| {
+                self.host.volumes.discard_spare(&self.id).and_then(|()| self.host.dirs.remove(&self.id))
+            })
         {
             tracing::warn!(%error, "cannot clean up");
         }
         self.host.in_ledger(|ledger| ledger.release(&self.id));
         let mut books = self.host.books();
-        let unchanged = *self.orders.borrow() == self.order;
+        let unchanged = !self.orders.has_changed().unwrap_or(false);
         if unchanged {
             books.slots.remove(&self.id);
             self.host.news.notify_one();

@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
-use tidepool_model::Span;
 use tidepool_model::protocol::gateway::ADDRESS_LEASE;
-use tidepool_model::protocol::host::{Assignment, Standing};
+use tidepool_model::protocol::host::{Assignment, Intent, Standing};
+use tidepool_model::{Acu, Span};
+use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::Owner;
+use crate::driver::Bounds;
 
 /// Measurements come every second. After a longer gap, what happened meanwhile is unknown.
 const LONGEST_GAP: Duration = Duration::from_secs(3);
+/// One that has not shrunk by then is stopped instead.
+const PACKS_WITHIN: Duration = Duration::from_secs(60);
 
 /// How long an instance is known to have had no connection. The engine shows those that stay, and gateways' calls
 /// show those that come and go between two samples.
@@ -44,11 +48,46 @@ impl Idleness {
 
 impl Owner {
     fn pause_after(&self) -> Option<Span> {
-        self.order.assignment.as_ref()?.pause_after.filter(|_| self.standing == Standing::Running)
+        let assignment = self.order.assignment.as_ref()?;
+        assignment.pause_after.filter(|_| self.standing == Standing::Running && assignment.passage.is_none())
+    }
+
+    fn can_save(&self) -> bool {
+        self.host.facts.hypervisor.as_ref().is_some_and(|hypervisor| hypervisor.cannot_migrate.is_none())
+    }
+
+    /// Says whether `packing` has changed.
+    pub(super) fn pack_or_unpack(&mut self) -> bool {
+        let due = self.can_save() && self.pause_after().is_some_and(|after| self.idleness.length() >= *after);
+        std::mem::replace(&mut self.packing, due) != due
+    }
+
+    fn is_packed(&self) -> bool {
+        self.packing && self.holding().1 == Acu::STEP
+    }
+
+    /// Its memory is kept if that can be done. Otherwise it is stopped.
+    async fn put_away(&mut self) {
+        if let Some(live) = self.host.driver.live().filter(|_| self.is_packed()) {
+            self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
+            let saved = block_in_place(|| {
+                self.host.driver.bound(&self.id, &self.order.rules, Bounds { reserved: Acu::STEP, boosted: true })?;
+                live.save(&self.id)
+            });
+            if let Err(cause) = saved {
+                let message = format!("Its memory could not be saved, so its next wake is a boot: {cause}.");
+                tracing::warn!("{message}");
+                self.host.in_journal(|journal| journal.event(&self.id, "save_failed", message));
+            }
+        }
+        self.stop().await;
     }
 
     pub(super) fn begin_pause_if_idle(&mut self) -> bool {
         let Some(after) = self.pause_after().filter(|after| self.idleness.length() >= **after) else { return false };
+        if self.packing && !self.is_packed() && self.idleness.length() < *after + PACKS_WITHIN {
+            return false;
+        }
         // The address is withdrawn before calls are looked for. A call that got it is therefore seen here.
         self.stand(Standing::Stopping, None);
         if self.calls.has_changed().is_ok_and(|called| called) {
@@ -63,11 +102,13 @@ impl Owner {
 
     /// Returns when it should wake, or its order changes.
     pub(super) async fn sleep_until_needed(&mut self, assignment: &Assignment) {
-        self.stop().await;
+        self.put_away().await;
         self.host.in_ledger(|ledger| ledger.pause(&self.id));
         self.stand(Standing::Paused, None);
         let cause = if assignment.pause_after.is_none() {
             "min_acu was raised".to_owned()
+        } else if assignment.intent == Intent::Send {
+            "it is moving".to_owned()
         } else {
             tokio::select! {
                 biased;

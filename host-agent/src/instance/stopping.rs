@@ -11,6 +11,12 @@ use super::{Owner, POLL_EVERY, RETRY_EVERY};
 impl Owner {
     /// Returns once nothing of the instance runs. Past the deadline it is killed, which loses no commit.
     pub(super) async fn stop(&mut self) {
+        // A guest that cannot go on here is what a move has left at one of its ends.
+        if self.presence().any()
+            && self.host.driver.live().is_some_and(|live| block_in_place(|| live.resume(&self.id)).is_err())
+        {
+            self.kill().await;
+        }
         if self.presence().any() {
             tracing::info!("stopping");
             self.stand(Standing::Stopping, None);
@@ -22,13 +28,17 @@ impl Owner {
                 tracing::warn!("{message}");
                 self.host.in_journal(|journal| journal.event(&self.id, "engine_killed", message));
             }
-            while self.presence().any() {
-                block_in_place(|| self.host.driver.kill(&self.id));
-                sleep(POLL_EVERY * 10).await;
-            }
+            self.kill().await;
             self.stopped_at = Some(std::time::Instant::now());
         }
         self.ended();
+    }
+
+    pub(super) async fn kill(&self) {
+        while self.presence().any() {
+            block_in_place(|| self.host.driver.kill(&self.id));
+            sleep(POLL_EVERY * 10).await;
+        }
     }
 
     async fn stop_cleanly(&mut self, grace: Span) {
@@ -49,9 +59,10 @@ impl Owner {
 
     /// Nothing of the instance runs any more.
     pub(super) fn ended(&mut self) {
-        (self.link, self.port, self.claim, self.bounds, self.sizing) = (None, None, None, None, None);
+        (self.link, self.claim, self.resize, self.sizing, self.guest) = (None, None, None, None, None);
+        self.packing = false;
         self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
-        self.has_data = self.host.volumes.has_data(&self.id);
+        self.has_data |= self.host.volumes.shows_data(&self.id);
         if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {
             tracing::warn!(%error, "cannot clean up");
         }

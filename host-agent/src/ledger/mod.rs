@@ -102,6 +102,17 @@ impl<K: Ord + Clone> Ledger<K> {
         Ok(())
     }
 
+    /// Raises an account to what an arriving instance holds, whole or not at all.
+    pub fn enlarge(&mut self, key: K, to: Acu, now: Duration) -> Result<(), NoRoom> {
+        let held = self.reserved(&key).unwrap_or_default();
+        let (wanted, room) = (to.step_up().max(held), self.size - self.reserved + held);
+        if wanted > room {
+            return Err(NoRoom { wanted, room });
+        }
+        self.release(&key);
+        self.admit(key, wanted, now)
+    }
+
     /// Takes what an instance asks for, and does not trust it. Above its maximum it may keep, but gains only a loan
     /// of vital memory, which is reserved and is not capacity.
     pub fn claim(&mut self, key: &K, capacity: Acu, vital: Acu, range: AcuRange) {

@@ -179,3 +179,12 @@ proptest! {
         prop_assert!(ledger.accounts.keys().all(|key| matches!(ledger.held_back(key), None | Some(HeldBack::Full))));
     }
 }
+
+#[test]
+fn room_for_an_arrival_is_enlarged_whole_or_not_at_all() {
+    let mut ledger = host(&[2.0, 90.0]);
+    assert_eq!(ledger.enlarge(0, acu(10.5), Duration::ZERO), Err(NoRoom { wanted: acu(10.5), room: acu(10.0) }));
+    assert_eq!(after(&mut ledger, 0), [2.0, 90.0]);
+    [10.0, 4.0].into_iter().for_each(|to| ledger.enlarge(0, acu(to), Duration::ZERO).unwrap());
+    assert_eq!((after(&mut ledger, 0), ledger.total_reserved()), (vec![10.0, 90.0], acu(100.0)));
+}

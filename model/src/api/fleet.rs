@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::protocol::host::InstalledEngine;
+use crate::protocol::host::{Hypervisor, InstalledEngine};
 use crate::settings::{DriverKind, Fleet};
 use crate::{Acu, ClusterId, Decision, HostId, InstanceId, Timestamp, words};
 
@@ -51,6 +51,8 @@ pub struct Host {
     pub temperature: Temperature,
     pub instances: usize,
     pub driver: DriverKind,
+    /// Null on the process driver.
+    pub hypervisor: Option<Hypervisor>,
     pub storage_domain: String,
     pub failure_domain: String,
     pub engines: Vec<InstalledEngine>,
@@ -69,10 +71,14 @@ pub struct Stuck {
 }
 
 words! {
-    /// The step from `stopping` to `starting` is the point of no return. New values may be added.
+    /// A move that is `starting` is past its point of no return. New values may be added.
     Phase {
         Reserving = "reserving",
         Stopping = "stopping",
+        /// In place of `stopping`, for a live move. The instance serves meanwhile.
+        Copying = "copying",
+        /// A live move is being given up, and its source has yet to say that it kept the instance.
+        Cancelling = "cancelling",
         Starting = "starting",
         Completed = "completed",
         /// Given up before the point of no return. The instance stays where it was.
@@ -95,6 +101,8 @@ pub struct Migration {
     pub cluster: ClusterId,
     pub from: HostId,
     pub to: HostId,
+    /// A live move keeps the connections open. Any other restarts the engine.
+    pub live: bool,
     pub phase: Phase,
     pub reason: String,
     /// Why it was cancelled or failed.

@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::protocol::host::GuestFigures;
 use crate::{Acu, Bytes, ClusterId, Decision, HostId, InstanceId, PerResource, words};
 
 words! {
@@ -59,6 +60,8 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// Null unless it is running.
     pub sizing: Option<SizingFigures>,
+    /// Null unless it is running in a guest.
+    pub guest: Option<GuestFigures>,
     /// What was weighed to place it, or to leave it pending. Only operators see this.
     pub decision: Option<Decision>,
 }
@@ -78,6 +81,6 @@ pub struct SizingFigures {
 pub struct MigrateInstance {
     /// Left out, the fleet policy chooses.
     pub host: Option<HostId>,
-    /// Move it even though its cluster has opted out of disruptive moves.
+    /// If it cannot move live, restart its engine, even though it is a guest or its cluster has opted out of that.
     pub force: bool,
 }

@@ -1,6 +1,6 @@
 //! Between a gateway, the fleet manager and the host agents.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub struct Route {
     pub agent: Option<SocketAddr>,
     /// What that agent last reported, for when it does not answer. Absent if that is unknown.
     pub reported: Option<EngineAddress>,
+    /// For a guest, where the hosts that it is on or is going to take its traffic.
+    pub via: Vec<Ipv4Addr>,
 }
 
 /// A gateway has a connection for an instance. Nothing else wakes one.
@@ -39,6 +41,8 @@ pub struct EngineAddress {
 pub struct GatewayReport {
     /// Where it serves metrics.
     pub address: SocketAddr,
+    /// Where it takes the guests' traffic, if it has joined their network.
+    pub guests_via: Option<Ipv4Addr>,
     /// Whether it has taken its routes from the fleet manager since it started.
     pub synced: bool,
     pub listening: Vec<u16>,

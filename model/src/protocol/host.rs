@@ -1,12 +1,12 @@
 //! Between the fleet manager and a host agent. Orders are levels, not commands, so repeating one is harmless.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
 use super::manager::{Account, Sizing};
-use crate::settings::{DriverKind, Fleet, Moves, Scaling};
-use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, InstanceId, Span, Timestamp, words};
+use crate::settings::{Accelerator, DriverKind, Fleet, Moves, Scaling};
+use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, HostId, InstanceId, Span, Timestamp, words};
 
 /// Everything that the fleet intends for one host. An instance that is not listed must go.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,8 @@ pub struct Orders {
     pub assignments: Vec<Assignment>,
     /// Volumes whose retention has ended.
     pub purge: Vec<InstanceId>,
+    /// Where gateways take the guests' traffic.
+    pub gateways: Vec<Ipv4Addr>,
 }
 
 /// The fleet manager's settings that hosts follow.
@@ -36,6 +38,8 @@ words! {
         /// Hold room, and check that the volume is in reach.
         Reserve = "reserve",
         Run = "run",
+        /// Run, and try once to hand the running instance to the passage's destination.
+        Send = "send",
         /// Stop the engine, and keep the room.
         Stop = "stop",
     }
@@ -61,6 +65,23 @@ pub struct Assignment {
     pub user_slot: u32,
     /// Once set, a missing volume is an error and is never replaced by an empty one.
     pub has_data: bool,
+    /// Both ends of a live move have the same one, until the move has ended.
+    pub passage: Option<Passage>,
+}
+
+/// The terms of one live move.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Passage {
+    pub number: i64,
+    pub to: HostId,
+    /// The destination's agent.
+    pub agent: SocketAddr,
+    /// The epoch that begins with the handover.
+    pub epoch: i64,
+    /// Per second.
+    pub bandwidth: Bytes,
+    /// The destination cannot see the volume, which is copied too.
+    pub mirror: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -86,6 +107,24 @@ pub struct HostFacts {
     pub engines: Vec<InstalledEngine>,
     /// Why cgroup bounds are not enforced, if they are not.
     pub unenforced: Option<String>,
+    /// Per second, for all of its live moves together.
+    pub move_bandwidth: Bytes,
+    /// Absent unless its instances are guests.
+    pub hypervisor: Option<Hypervisor>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Hypervisor {
+    /// QEMU's major, minor and patch numbers.
+    pub version: [u32; 3],
+    pub accelerator: Accelerator,
+    /// A guest moves live only between hosts that give it the same one.
+    pub cpu: String,
+    /// Why no guest moves live to or from this host, if none does.
+    pub cannot_migrate: Option<String>,
+    /// Where it takes the guests' traffic, and arriving guests.
+    #[schema(value_type = String)]
+    pub address: Ipv4Addr,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
@@ -109,6 +148,8 @@ words! {
         Stopping = "stopping",
         /// Its processes were seen to be gone.
         Stopped = "stopped",
+        /// It was handed to a live move's destination, and never runs here again in this epoch.
+        Departed = "departed",
     }
 }
 
@@ -117,7 +158,7 @@ pub struct InstanceReport {
     pub instance: InstanceId,
     pub generation: i64,
     pub standing: Standing,
-    /// The cause of `Refused` or `Restarting`.
+    /// The cause of `Refused` or `Restarting`. Under the intent `Send`, why the host has given that up.
     pub problem: Option<String>,
     /// Set while the engine takes new connections.
     pub address: Option<SocketAddr>,
@@ -129,6 +170,20 @@ pub struct InstanceReport {
     pub awake_because: Option<String>,
     pub has_data: bool,
     pub sizing: Option<Sizing>,
+    pub guest: Option<GuestFigures>,
+}
+
+/// What the host measures of a guest, from outside it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct GuestFigures {
+    /// The memory that is plugged in.
+    pub memory_bytes: Bytes,
+    /// What the host holds for it, QEMU's own memory included.
+    pub resident_bytes: Bytes,
+    /// Per second. Memory that changes during a live move must be sent again.
+    pub dirtied_bytes: Bytes,
+    /// What its volume takes on the host's disk.
+    pub volume_bytes: Bytes,
 }
 
 /// The oldest entries that the fleet manager has not acknowledged.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Scaling;
-use crate::{Acu, AcuRange, Bytes, PerResource, Span};
+use crate::{Acu, AcuRange, Bytes, PerResource, Span, Timestamp};
 
 /// The tenant's login. Only the engine's own hash of the password leaves the fleet manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,10 @@ pub enum ToManager {
     Grant {
         claim: u64,
         reserved: Acu,
+    },
+    /// The host's time. A guest's own stands still while it is frozen.
+    Clock {
+        now: Timestamp,
     },
     /// Give sessions `grace` to end, save the list of hot pages, and stop the engine.
     Stop {

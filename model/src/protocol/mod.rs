@@ -3,6 +3,7 @@
 pub mod gateway;
 pub mod host;
 pub mod manager;
+pub mod peer;
 
 use serde::{Deserialize, Serialize};
 

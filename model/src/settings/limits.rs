@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::Settings;
+use super::{GUESTS_PREFIX, Settings};
 use crate::{Acu, Bytes, FieldError, Span, check_name};
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, lowest: T, highest: T) -> Result<(), FieldError> {
@@ -13,6 +13,10 @@ fn within<T: PartialOrd + Display>(key: &str, value: T, lowest: T, highest: T) -
     } else {
         Err(FieldError::new(key, format!("must be {lowest} to {highest}, not {value}")))
     }
+}
+
+fn is_plain(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
 impl Settings {
@@ -27,6 +31,8 @@ impl Settings {
             ("moves.cooldown", self.moves.cooldown, Span::default(), day),
             ("moves.session_grace", self.moves.session_grace, Span::default(), Span::seconds(60)),
             ("moves.reserve_deadline", self.moves.reserve_deadline, second, hour),
+            ("moves.copy_deadline", self.moves.copy_deadline, second, day),
+            ("moves.longest_freeze", self.moves.longest_freeze, Span(Duration::from_millis(1)), Span::seconds(2)),
             ("moves.stop_deadline", self.moves.stop_deadline, second, hour),
             ("moves.start_deadline", self.moves.start_deadline, second, day),
             ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
@@ -44,6 +50,7 @@ impl Settings {
         within("acu.disk", self.acu.disk, one_mib, one_tib)?;
         within("host.network", self.host.network, one_mib, one_tib)?;
         within("host.disk", self.host.disk, one_mib, one_tib)?;
+        within("host.move_bandwidth", self.host.move_bandwidth, one_mib, one_tib)?;
         within("scaling.target_utilization", self.scaling.target_utilization, 0.1, 1.0)?;
         within("scaling.headroom", self.scaling.headroom, 0.0, 1.0)?;
         within("fleet.hot_threshold", self.fleet.hot_threshold, 0.1, 1.0)?;
@@ -61,7 +68,25 @@ impl Settings {
         if self.host.address.is_unspecified() {
             return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
         }
+        self.check_guests()?;
         self.check_endpoints()
+    }
+
+    fn check_guests(&self) -> Result<(), FieldError> {
+        within("qemu.volume_size", self.qemu.volume_size, Bytes::gib(1), Bytes::gib(15 * 1024))?;
+        if self.qemu.cpu.as_ref().is_some_and(|cpu| !is_plain(cpu, "-_.")) {
+            return Err(FieldError::new("qemu.cpu", "must be the name of one of QEMU's CPU models"));
+        }
+        if self.qemu.debian_mirror.as_ref().is_some_and(|url| !url.contains("://") || !is_plain(url, "-_.:/~%@")) {
+            return Err(FieldError::new("qemu.debian_mirror", "must be the URL of a Debian mirror"));
+        }
+        let guests = self.network.guests;
+        let is_unicast = (1..224).contains(&guests.octets()[0]) && !guests.is_loopback();
+        if guests.to_bits() << GUESTS_PREFIX != 0 || !is_unicast {
+            let rule = format!("must be the first address of a /{GUESTS_PREFIX}, such as 10.192.0.0, not {guests}");
+            return Err(FieldError::new("network.guests", rule));
+        }
+        Ok(())
     }
 
     fn check_endpoints(&self) -> Result<(), FieldError> {
@@ -72,7 +97,7 @@ impl Settings {
             check_name(name).map_err(|rule| FieldError::new(format!("the group name {name:?}"), rule))?;
             within(&format!("endpoints.{name}.first_port"), group.first_port, 1, u16::MAX)?;
             within(&format!("endpoints.{name}.last_port"), group.last_port, group.first_port, u16::MAX)?;
-            if group.host.is_empty() || !group.host.chars().all(|c| c.is_ascii_alphanumeric() || ".-:".contains(c)) {
+            if !is_plain(&group.host, ".-:") {
                 return Err(FieldError::new(format!("endpoints.{name}.host"), "must be a host name or an IP address"));
             }
         }

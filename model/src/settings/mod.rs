@@ -6,6 +6,7 @@ mod limits;
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
+use std::time::Duration;
 
 pub use layers::{Layers, SettingsError};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,7 @@ pub struct Settings {
     pub gateway: Gateway,
     pub host: Host,
     pub engines: Engines,
+    pub qemu: Qemu,
     pub network: Network,
 }
 
@@ -44,6 +46,7 @@ impl Default for Settings {
             gateway: Gateway::default(),
             host: Host::default(),
             engines: Engines::default(),
+            qemu: Qemu::default(),
             network: Network::default(),
         }
     }
@@ -96,6 +99,8 @@ table!(Moves {
     per_host: u32 = 2,
     session_grace: Span = Span::seconds(1),
     reserve_deadline: Span = Span::seconds(15),
+    copy_deadline: Span = Span::seconds(900),
+    longest_freeze: Span = Span(Duration::from_millis(300)),
     stop_deadline: Span = Span::seconds(120),
     start_deadline: Span = Span::seconds(300),
 });
@@ -127,6 +132,7 @@ words! {
     /// What an instance runs in.
     DriverKind {
         Process = "process",
+        Qemu = "qemu",
     }
 }
 
@@ -139,6 +145,7 @@ table!(Host {
     failure_domain: Option<String> = None,
     network: Bytes = Bytes::mib(1200),
     disk: Bytes = Bytes::gib(2),
+    move_bandwidth: Bytes = Bytes::mib(600),
     overhead: Bytes = Bytes::gib(1),
     first_uid: Option<u32> = None,
 });
@@ -147,4 +154,29 @@ table!(Engines {
     mariadb: Option<PathBuf> = None,
 });
 
-table!(Network { allow_plain_text: bool = false });
+words! {
+    /// What runs a guest's instructions.
+    Accelerator {
+        Kvm = "kvm",
+        Emulation = "emulation",
+    }
+}
+
+table!(Qemu {
+    program: PathBuf = "qemu-system-x86_64".into(),
+    accelerator: Option<Accelerator> = None,
+    cpu: Option<String> = None,
+    images: PathBuf = "/var/cache/tidepool".into(),
+    debian_mirror: Option<String> = None,
+    volume_size: Bytes = Bytes::gib(64),
+});
+
+table!(Network {
+    allow_plain_text: bool = false,
+    guests: Ipv4Addr = Ipv4Addr::new(10, 192, 0, 0),
+    address: Option<Ipv4Addr> = None,
+    namespace: Option<PathBuf> = None,
+});
+
+/// The length of the prefix of `network.guests`. Its lower half is the gateways', and its upper half the guests'.
+pub const GUESTS_PREFIX: u32 = 11;

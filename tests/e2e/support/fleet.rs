@@ -16,7 +16,9 @@ pub const SMALL_ACU: &str =
 
 /// The binary, with these words as its first arguments.
 pub fn tidepool(words: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tidepool"));
+    // A test that runs inside a guest has it elsewhere.
+    let mut command =
+        Command::new(std::env::var_os("TIDEPOOL_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_tidepool").into()));
     command.args(words.split_whitespace()).env_remove("TIDEPOOL_URL").env_remove("TIDEPOOL_TOKEN");
     command
 }
@@ -59,7 +61,11 @@ impl Fleet {
     }
 
     pub fn start_again(&mut self, flags: &str) {
-        (self.up, self.api) = launch(tidepool(&format!("up {flags}")), &self.dir);
+        self.start_again_with(tidepool(&format!("up {flags}")));
+    }
+
+    pub fn start_again_with(&mut self, command: Command) {
+        (self.up, self.api) = launch(command, &self.dir);
     }
 
     /// The process that has all of these arguments, such as `host-agent host-1`.
@@ -137,8 +143,16 @@ fn launch(mut command: Command, dir: &Path) -> (Daemon, Api) {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
+        drop(LogsOnFailure(self.scratch.path()));
+    }
+}
+
+pub struct LogsOnFailure<'a>(pub &'a Path);
+
+impl Drop for LogsOnFailure<'_> {
+    fn drop(&mut self) {
         if std::thread::panicking() {
-            print_logs(self.scratch.path());
+            print_logs(self.0);
         }
     }
 }

@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use api::Api;
-pub use fleet::{Fleet, SMALL_ACU, tidepool};
+pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
 pub use machine::{Daemon, Pid, given, has_root, scratch_dir};
 pub use sql::{Database, Load, Session, Writer};
 

@@ -136,6 +136,11 @@ impl Load {
         Self::of(database, || "SELECT BENCHMARK(20000, MD5('tidepool'))".to_owned())
     }
 
+    /// Writes over 8 MiB of the sessions' own memory, again and again.
+    pub fn memory(database: &Database) -> Self {
+        Self::of(database, || "SELECT BENCHMARK(50, LENGTH(REPEAT(REPEAT(MD5(RAND()), 1000), 125)))".to_owned())
+    }
+
     /// Reads random rows of the first `rows` of `wide`.
     pub fn reads(database: &Database, rows: u64) -> Self {
         Self::on_rows(database, Self::READ, move || rand::random_range(1..=rows))

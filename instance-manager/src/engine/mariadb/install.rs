@@ -2,13 +2,14 @@
 
 use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
+use std::process::Command;
 use std::{fs, io};
 
 use tidepool_model::protocol::manager::Account;
 use tidepool_platform::state_dir::create_private;
-use tidepool_platform::{Doing, logs, secret, stored};
+use tidepool_platform::{Doing, logs, secret, stored, tool};
 
-use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, locate};
+use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, locate, path_option};
 use crate::engine::DATA_DIR;
 use crate::engine_process::complaint;
 use crate::{Plan, RunDir, launcher};
@@ -37,14 +38,10 @@ fn install(plan: &Plan, dir: &RunDir) -> io::Result<()> {
     chown(plan.volume.join(&script), plan.uid, plan.uid)?;
 
     let log_offset = logs::length(&dir.engine_log());
-    // The installer is a shell script that splits its arguments, so it sees no path that a user chose.
-    let status = launcher::command(dir, None, &locate::installer(&plan.server)?)?
-        .args(["--no-defaults", "--skip-test-db", "--skip-name-resolve", "--auth-root-socket-user=root"])
-        .arg(format!("--datadir=./{DRAFT_DIR}"))
-        .arg(format!("--extra-file={}", script.display()))
+    let status = installer(plan, dir, &script)?
         .args(["--innodb-buffer-pool-size=16M", "--key-buffer-size=4M", "--aria-pagecache-buffer-size=8M"])
         .status()
-        .doing("run mariadb-install-db")?;
+        .doing("run the installer")?;
     stored::remove(&plan.volume.join(&script))?;
     if !status.success() {
         let cause = complaint(dir, log_offset).unwrap_or_else(|| status.to_string());
@@ -52,6 +49,24 @@ fn install(plan: &Plan, dir: &RunDir) -> io::Result<()> {
     }
     visit(&draft, &|path| fs::File::open(path)?.sync_all()).doing("write the new database to disk")?;
     fs::rename(&draft, plan.volume.join(DATA_DIR)).and_then(|()| stored::sync_parent(&draft)).doing("finish the volume")
+}
+
+/// Runs in the volume. `script` is relative to it.
+fn installer(plan: &Plan, dir: &RunDir, script: &Path) -> io::Result<Command> {
+    let Some(template) = &plan.template else {
+        // It is a shell script that splits its arguments, so it sees no path that a user chose.
+        let mut command = launcher::command(dir, None, &locate::installer(&plan.server)?)?;
+        command.args(["--no-defaults", "--skip-test-db", "--skip-name-resolve", "--auth-root-socket-user=root"]);
+        command.arg(format!("--datadir=./{DRAFT_DIR}")).arg(format!("--extra-file={}", script.display()));
+        return Ok(command);
+    };
+    let draft = plan.volume.join(DRAFT_DIR);
+    tool::run(Command::new("/bin/cp").arg("-RT").args([template, &draft]), "").doing("copy the empty database")?;
+    plan.uid.map(|uid| hand_over(&draft, uid)).transpose()?;
+    let mut command = launcher::command(dir, None, Path::new("/bin/sh"))?;
+    command.args(["-c", r#"exec "$@" <"$0""#]).args([script, &plan.server]).args(["--no-defaults", "--bootstrap"]);
+    command.arg(path_option("--datadir=", &draft));
+    Ok(command)
 }
 
 /// The tenant owns its database, and any other whose name begins with it and an underscore. It has no global

@@ -1,12 +1,12 @@
 //! Finds MariaDB on this machine, and checks that it can resize in place.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, io};
 
 use tidepool_model::EngineKind;
 use tidepool_model::protocol::host::InstalledEngine;
-use tidepool_platform::Doing;
+use tidepool_platform::{Doing, tool};
 
 use crate::engine::Installation;
 
@@ -33,11 +33,8 @@ pub(crate) fn locate(configured: Option<&Path>) -> io::Result<Installation> {
     Ok(Installation { engine: InstalledEngine { engine: EngineKind::MariaDb, version: shown }, server })
 }
 
-/// An ordinary user's `PATH` often lacks the `sbin` directories.
 fn search() -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let directories = env::split_paths(&path).chain(["/usr/sbin", "/usr/local/sbin"].map(PathBuf::from));
-    directories.filter_map(|directory| directory.join("mariadbd").canonicalize().ok()).find(|file| file.is_file())
+    tool::find("mariadbd")?.canonicalize().ok()
 }
 
 /// The installer of the same installation as `server`.

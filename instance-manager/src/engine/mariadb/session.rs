@@ -8,12 +8,12 @@ use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
 use tidepool_model::{Acu, AcuSize, Bytes};
 use tidepool_platform::secret;
+use tidepool_platform::state_dir::with_short_path;
 
 use super::shrink::{FREE_PAGES, PAGE_BYTES, is_loading};
 use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, SOCKET};
 use crate::Plan;
 use crate::engine::Session;
-use crate::plan::with_short_path;
 use crate::sizing::{CacheStep, EngineSample};
 
 /// Longer than a stalled shrink, which gives up after 15 to 30 s.

@@ -1,0 +1,66 @@
+//! Connects to engines, wherever they are.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use socket2::{SockRef, TcpKeepalive};
+use tidepool_model::settings::{DriverKind, Settings};
+use tidepool_network::Overlay;
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// A guest that has gone refuses nothing, so its agent must be asked again.
+const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
+/// Nor does it close its connections. It resets them at the first probe after its next boot.
+const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(5)).with_interval(Duration::from_secs(5)).with_retries(24);
+
+type Order = oneshot::Sender<io::Result<TcpSocket>>;
+
+pub struct Dialer {
+    /// With the thread that makes sockets in the guests' namespace. Each held connection has one order at most.
+    guests: Option<(Overlay, mpsc::Sender<Order>)>,
+}
+
+impl Dialer {
+    pub fn new(settings: &Settings) -> io::Result<Self> {
+        if settings.host.driver != DriverKind::Qemu {
+            return Ok(Self { guests: None });
+        }
+        let overlay = Overlay::join(settings)?;
+        overlay.attach_gateway()?;
+        let (namespace, (orders, inbox)) = (overlay.namespace.clone(), mpsc::channel::<Order>());
+        std::thread::Builder::new().name("sockets".into()).spawn(move || {
+            namespace.enter().map(|()| inbox.iter().for_each(|order| drop(order.send(TcpSocket::new_v4()))))
+        })?;
+        Ok(Self { guests: Some((overlay, orders)) })
+    }
+
+    pub fn guests_via(&self) -> Option<Ipv4Addr> {
+        self.guests.as_ref().map(|(overlay, _)| overlay.local)
+    }
+
+    pub fn reach(&self, hosts: impl Iterator<Item = Ipv4Addr>) -> io::Result<()> {
+        let mut hosts = hosts.peekable();
+        match &self.guests {
+            Some((overlay, _)) => overlay.reach(hosts),
+            None if hosts.peek().is_none() => Ok(()),
+            None => Err(io::Error::other("the gateway needs host.driver = \"qemu\" to reach guests")),
+        }
+    }
+
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let is_guest = |overlay: &Overlay| matches!(address.ip(), IpAddr::V4(ip) if overlay.addresses.contains(ip));
+        let Some((_, orders)) = self.guests.as_ref().filter(|(overlay, _)| is_guest(overlay)) else {
+            return TcpStream::connect(address).await;
+        };
+        let (order, made) = oneshot::channel();
+        orders.send(order).map_err(io::Error::other)?;
+        let socket = made.await.map_err(io::Error::other)??;
+        SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE)?;
+        timeout(CONNECT_DEADLINE, socket.connect(address)).await?
+    }
+}

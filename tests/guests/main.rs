@@ -1,0 +1,13 @@
+//! End-to-end tests of the QEMU driver, on real guests. Those marked `ignore` run in `make test-full`.
+
+mod cgroups;
+mod deployment;
+mod faults;
+mod isolation;
+mod moves;
+mod pausing;
+mod resizing;
+mod rig;
+#[path = "../e2e/support/mod.rs"]
+#[expect(dead_code, unused_imports, reason = "the other tests use the rest")]
+mod support;
