@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tidepool_model::HostId;
@@ -26,9 +27,9 @@ pub async fn follow_orders(host: &Arc<Host>, link: &FleetLink, id: &HostId, stat
         let orders = link.next_orders::<Orders>(&known.fleet_id, &known.version).await;
         let state = HostState { host: id.clone(), driver: host.facts.driver, port: host.facts.address.port(), orders };
         // Acting on orders that were not stored is safe: the volume's epoch stops a stale start.
-        if let Err(error) = block_in_place(|| state.save(&HostState::path(state_dir))) {
-            tracing::error!(%error, "cannot store the fleet's orders");
-        }
+        let stored = block_in_place(|| state.save(&HostState::path(state_dir)));
+        let stored = stored.inspect_err(|error| tracing::error!(%error, "cannot store the fleet's orders"));
+        host.orders_stored.store(stored.is_ok(), Ordering::Relaxed);
         host.follow(state.orders);
     }
 }

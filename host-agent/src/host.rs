@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,7 @@ pub struct Host {
     pub volumes: Volumes,
     pub dirs: InstanceDirs,
     pub orders: watch::Sender<Versioned<Orders>>,
+    pub orders_stored: AtomicBool,
     /// Something has changed that the fleet manager should hear of soon.
     pub news: Notify,
     books: Mutex<Books>,
@@ -107,6 +109,7 @@ impl Host {
             volumes,
             dirs,
             orders: watch::Sender::new(orders.clone()),
+            orders_stored: AtomicBool::new(true),
             news: Notify::new(),
             books: Mutex::new(Books { ledger, journal, slots: BTreeMap::new(), purged: BTreeSet::new() }),
             unsettled: Notify::new(),

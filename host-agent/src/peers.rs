@@ -15,8 +15,8 @@ use tidepool_platform::fleet_link::internal_client;
 use tidepool_platform::{root_cause, secret};
 use tokio::sync::oneshot;
 
-/// After this, the destination learns of the handover from the fleet manager.
-const HANDOVER_DEADLINE: Duration = Duration::from_secs(1);
+/// A frozen guest is waiting.
+const HANDOVER_DEADLINE: Duration = Duration::from_secs(2);
 
 /// What a source asks of an instance's owner task on the destination.
 pub enum Approach {
@@ -45,9 +45,9 @@ impl Peers {
         self.post(passage, &format!("{instance}/offer"), offer, deadline).await
     }
 
-    pub async fn hand_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
-        self.post(passage, &format!("{instance}/handover"), &Handover { passage: passage.number }, HANDOVER_DEADLINE)
-            .await
+    pub async fn hand_over(&self, instance: &InstanceId, passage: &Passage, done: bool) -> io::Result<()> {
+        let handover = Handover { passage: passage.number, done };
+        self.post(passage, &format!("{instance}/handover"), &handover, HANDOVER_DEADLINE).await
     }
 
     async fn post<T: DeserializeOwned>(

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -90,39 +91,39 @@ impl Volumes {
         Ok(lock)
     }
 
-    /// Locks a volume whose record names this host.
-    pub fn lock_own(&self, instance: &InstanceId) -> io::Result<File> {
+    /// Locks a volume, if its record names this host.
+    pub fn lock_own(&self, instance: &InstanceId) -> io::Result<Option<File>> {
         let lock = self.lock_patiently(instance)?;
-        match self.own_epoch(instance)? {
-            Some(_) => Ok(lock),
-            None => Err(io::Error::other("the volume belongs to another host")),
-        }
+        Ok(self.own_epoch(instance)?.map(|_| lock))
     }
 
     pub fn own_epoch(&self, instance: &InstanceId) -> io::Result<Option<i64>> {
         Ok(self.owner(instance)?.filter(|it| it.host == self.host && it.spare_of.is_none()).map(|it| it.epoch))
     }
 
+    /// Without the record, as when its disk is not mounted, that is unknown.
     pub fn is_handed_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<bool> {
-        Ok(self.owner(instance)?.is_some_and(|owner| owner.epoch >= passage.epoch))
+        let owner = self.owner(instance)?.ok_or_else(|| io::Error::other("the volume has no record of its owner"))?;
+        Ok(owner.epoch >= passage.epoch)
     }
 
     /// The point of no return of a live move: from here on, this host cannot start or resume the instance.
     pub fn hand_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
-        let _lock = self.lock_own(instance)?;
+        let _lock = self.lock_own(instance)?.ok_or_else(|| io::Error::other("the volume belongs to another host"))?;
         let spare_of = passage.mirror.then(|| self.host.clone());
         Owner { epoch: passage.epoch, host: passage.to.clone(), spare_of }.save(&self.record(instance))
     }
 
-    /// An empty volume for a move to fill. It replaces only another spare.
-    pub fn make_spare(&self, instance: &InstanceId) -> io::Result<()> {
+    /// An empty volume for a move to fill. It replaces only another spare, and no earlier epoch can claim it.
+    pub fn make_spare(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
         if self.made_by(instance).is_some() && self.owner(instance)?.is_none_or(|owner| owner.spare_of.is_none()) {
             let remedy = "hosts that see the same volumes need the same host.storage_domain";
             return Err(io::Error::other(format!("{} has the instance's volume already; {remedy}", self.host)));
         }
         self.purge(instance)?;
         create_passable(&self.path(instance)).doing("create the volume")?;
-        Owner { epoch: 0, host: self.host.clone(), spare_of: Some(self.host.clone()) }.save(&self.record(instance))
+        Owner { epoch: passage.epoch - 1, host: self.host.clone(), spare_of: Some(self.host.clone()) }
+            .save(&self.record(instance))
     }
 
     /// Makes a spare that was filled here the volume, once its source has handed it over in `epoch`.
@@ -147,6 +148,11 @@ impl Volumes {
             stored::remove(&self.path(instance))?;
         }
         Ok(())
+    }
+
+    /// By a guest's disk.
+    pub fn disk_used(&self, instance: &InstanceId) -> Bytes {
+        self.path(instance).join(DISK_FILE).metadata().map_or(Bytes::ZERO, |disk| Bytes(disk.blocks() * 512))
     }
 
     pub fn free_space(&self) -> Bytes {
@@ -199,22 +205,23 @@ mod tests {
         let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true };
         drop(source.claim(&instance, 1, false).unwrap());
         fill(&source);
-        let misnamed = open(dirs[0].path(), "destination").make_spare(&instance);
+        let misnamed = open(dirs[0].path(), "destination").make_spare(&instance, &passage);
         assert!(misnamed.unwrap_err().to_string().contains("need the same host.storage_domain"));
 
-        destination.make_spare(&instance).unwrap();
+        destination.make_spare(&instance, &passage).unwrap();
         fill(&destination);
-        assert!(destination.lock_own(&instance).is_err());
+        assert!(destination.lock_own(&instance).unwrap().is_none());
+        assert!(destination.promote_spare(&instance, 1).is_err(), "an order from before the move");
         source.discard_spare(&instance).unwrap();
-        assert!(source.lock_own(&instance).is_ok() && !source.is_handed_over(&instance, &passage).unwrap());
+        assert!(source.lock_own(&instance).unwrap().is_some() && !source.is_handed_over(&instance, &passage).unwrap());
 
         source.hand_over(&instance, &passage).unwrap();
-        assert!(source.lock_own(&instance).is_err() && source.is_handed_over(&instance, &passage).unwrap());
+        assert!(source.lock_own(&instance).unwrap().is_none() && source.is_handed_over(&instance, &passage).unwrap());
         assert!(source.claim(&instance, 1, true).unwrap_err().to_string().contains("belongs to destination"));
         assert!(source.claim(&instance, 3, true).unwrap_err().to_string().contains("only a copy"));
         destination.promote_spare(&instance, 2).unwrap();
         [&source, &destination].iter().for_each(|volumes| volumes.discard_spare(&instance).unwrap());
-        assert!(!source.path(&instance).exists());
+        assert!(!source.path(&instance).exists() && source.is_handed_over(&instance, &passage).is_err());
         assert_eq!(destination.own_epoch(&instance).unwrap(), Some(2));
 
         let process = Volumes { driver: DriverKind::Process, ..destination };

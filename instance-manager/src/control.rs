@@ -64,6 +64,7 @@ pub(crate) struct Control {
     follow_in_flight: bool,
     reported: Option<(Duration, Sizing)>,
     next_beat: Duration,
+    boosted_until: Duration,
 }
 
 impl Control {
@@ -85,6 +86,7 @@ impl Control {
             follow_in_flight: false,
             reported: None,
             next_beat: Duration::ZERO,
+            boosted_until: Duration::ZERO,
         }
     }
 
@@ -132,6 +134,7 @@ impl Control {
             }
             Event::Agent(ToManager::Configure { range, scaling }) => self.sizer.configure(range, scaling),
             Event::Agent(ToManager::Grant { claim, reserved }) => self.sizer.granted(claim, reserved),
+            Event::Agent(ToManager::Boost { length }) => self.boosted_until = now + *length,
             Event::Agent(ToManager::Stop { grace }) => {
                 self.stopping.get_or_insert(Stopping { asked_at: now, grace: *grace, ordered_at: None });
             }
@@ -221,7 +224,7 @@ impl Control {
     /// A lowered maximum holds for CPU and disk at once, even while memory is still being given back.
     fn bound_rates(&mut self) {
         let capacity = self.sizer.capacity().min(self.sizer.range().max);
-        if let Err(error) = self.confinement.bound_rates(Some(capacity)) {
+        if let Err(error) = self.confinement.bound_rates((self.now() >= self.boosted_until).then_some(capacity)) {
             tracing::warn!(%error, "cannot set the engine's bounds");
         }
     }

@@ -1,5 +1,6 @@
 //! Something dies in the middle of a live move. There are never two running copies, and no acknowledged row is lost.
 
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
@@ -63,7 +64,7 @@ impl<'a> Move<'a> {
             CopyingVolume => {
                 drop(until("the mirror", || source.ask("query-jobs"), |jobs| jobs[0]["status"] == "running"))
             }
-            _ => drop(until("the copy", || source.ask("query-migrate"), |copy| copy["status"] == "active")),
+            _ => eventually("the copy", || source.ask("query-migrate")["status"] == "active" && source.is_running()),
         }
         match moment {
             Frozen => {
@@ -78,7 +79,14 @@ impl<'a> Move<'a> {
                 this.wait_for_phase("cancelling");
             }
             HandedOver => {
+                // The source waits for this lock, just after it has seen that the destination is there.
+                let lock = File::open(source.launch().volume.join("lock")).unwrap();
+                lock.lock().unwrap();
+                let number = fleet.api.items("/v1/migrations")[0]["id"].as_str().unwrap().replace("mv_", "");
+                let log = || std::fs::read_to_string(fleet.dir.join(format!("logs/{}.log", source.host))).unwrap();
+                eventually("the handover", || log().contains(&format!("handing over passage={number}\n")));
                 this.hold(&this.to.clone());
+                drop(lock);
                 this.wait_for_phase("starting");
             }
             _ => {}
@@ -161,6 +169,9 @@ fn survive(flags: &str, cases: impl IntoIterator<Item = (Moment, Fault)>) {
             let mut moving = Move::bring_to(moment, &fleet, &shop);
             let outcome = moving.suffer(fault);
             println!("  {}: {}", outcome["phase"], outcome["error"]);
+            // An agent or the fleet manager that dies before the copy begins is no reason to give up.
+            let harmless = moment == Reserving && [DestinationQemu, DestinationAgent, FleetManager].contains(&fault);
+            assert!(!harmless || outcome["phase"] == "completed", "{outcome}");
             let home = match outcome["phase"].as_str().unwrap() {
                 "completed" if moment != Cancelling => &moving.to,
                 "cancelled" if moment != HandedOver => &moving.from,
@@ -200,6 +211,28 @@ fn a_case_of_each_fault() {
         (Frozen, SourceQemu),
     ];
     survive("", cases);
+}
+
+#[test]
+fn a_guest_is_not_handed_to_an_agent_that_does_not_answer_and_needs_no_fleet_manager_for_one_that_does() {
+    let Some(fleet) = guest_fleet(&format!("{FLAGS} --local-disks")) else { return };
+    let shop = fleet.api.running("shop", 1.5, 1.5);
+    let mut session = shop.connect().begin_work();
+    let mut moving = Move::bring_to(CopyingMemory, &fleet, &shop);
+    moving.hold("host-2");
+    let given_up = fleet.api.wait_for_move();
+    assert_eq!(given_up["phase"], "cancelled");
+    assert_mentions(&given_up["error"], "cannot reach host-2");
+    session.assert_work_goes_on();
+    drop(moving);
+
+    let _moving = Move::bring_to(CopyingMemory, &fleet, &shop);
+    fleet.begin_outage("fleet-manager");
+    until("the handover", || Guest::all(&shop), |guests| matches!(&guests[..], [only] if only.host == "host-2"));
+    session.assert_work_goes_on();
+    assert_eq!(shop.connect().one::<u8>("SELECT 1"), 1);
+    fleet.end_outage();
+    assert_eq!(fleet.api.wait_for_move()["phase"], "completed");
 }
 
 fn every_fault_at(moments: &[Moment]) -> impl Iterator<Item = (Moment, Fault)> {

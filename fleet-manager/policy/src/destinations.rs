@@ -4,14 +4,14 @@ use tidepool_model::{Acu, Choice, HostId};
 
 use crate::choose::{Chooser, Rule, Score, require};
 use crate::heat::Load;
-use crate::{Fleet, Schedule};
+use crate::{Fleet, Schedule, Way};
 
 const SAME_HOST: Rule = Rule("same_host", "the instance is there already");
 const SILENT: Rule = Rule("silent", "not heard from");
 const CORDONED: Rule = Rule("cordoned", "cordoned or draining");
 const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
-const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "busy with other moves");
+const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance changes memory much faster than it could be sent");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
@@ -58,12 +58,12 @@ impl Fleet<'_> {
             (host.schedule == Schedule::Open, CORDONED),
             (host.engines.contains(&instance.engine), NO_ENGINE),
         ])?;
-        let way = way?;
+        let (way, is_free) = (way?, |host: usize| self.tallies[host].moves_in_flight < self.settings.moves.per_host);
         require([
-            (host.free_disk >= self.settings.fleet.min_free_disk + way.disk_needed(instance), NO_DISK),
+            (host.free_disk >= self.settings.fleet.min_free_disk + tally.mirrored + way.disk_needed(instance), NO_DISK),
             // For heat, another instance may do as well. One that must leave is throttled instead.
             (purpose != Purpose::Relief || way.converges(instance), TOO_SLOW),
-            (source.is_none() || tally.moves_in_flight < self.settings.moves.per_host, NO_BANDWIDTH),
+            (source.is_none_or(|source| is_free(index) && (way == Way::Restart || is_free(source))), NO_BANDWIDTH),
             (after.reserved <= host.size, NO_ROOM),
             (may_be_hot || after.heat(host).share <= self.settings.fleet.hot_threshold, WOULD_BE_HOT),
         ])?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidepool_model::api::Stuck;
 use tidepool_model::settings::Settings;
-use tidepool_model::{Acu, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
+use tidepool_model::{Acu, Bytes, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
 
 use crate::heat::Load;
 use crate::{Heat, Host, Instance, Purpose, Snapshot, Way};
@@ -32,6 +32,8 @@ pub(crate) struct Tally {
     pub load: Load,
     pub leaving: Load,
     pub moves_in_flight: u32,
+    /// Volumes that are on their way here.
+    pub mirrored: Bytes,
     pub residents: Vec<usize>,
 }
 
@@ -194,6 +196,9 @@ impl<'a> Fleet<'a> {
         let instance = &self.instances[index];
         self.tallies[from].leaving = self.tallies[from].leaving.plus(Load::of(instance));
         self.tallies[to].load = self.tallies[to].load.plus(Load { reserved, used: instance.used });
+        if self.hosts[from].storage_domain != self.hosts[to].storage_domain {
+            self.tallies[to].mirrored = self.tallies[to].mirrored + instance.volume;
+        }
         for host in [from, to] {
             self.tallies[host].moves_in_flight += 1;
         }

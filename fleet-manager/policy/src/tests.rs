@@ -344,3 +344,17 @@ fn a_guest_that_changes_memory_quickly_gives_way_to_a_calmer_one_unless_its_host
     too_wild.hosts[0].schedule = Schedule::Draining;
     assert_eq!(moves(&round(too_wild)), ["wild to h1"]);
 }
+
+#[test]
+fn moves_in_flight_count_against_the_destinations_disk_and_the_sources_bandwidth() {
+    let guests = ["a", "b", "c"].map(|name| Instance { volume: Bytes::gib(60), ..instance(name, Some(0), 1) });
+    let mut snapshot = with_guests(snapshot(4, guests));
+    snapshot.hosts[1].storage_domain = "own".into();
+    let settings = Settings::default();
+    let mut fleet = Fleet::new(snapshot, &settings);
+    let mut ask = |name: &str, to| fleet.move_on_request(&name.parse().unwrap(), Some(&host(to).id), false);
+    assert!(ask("a", 1).is_ok());
+    assert!(ask("b", 1).unwrap_err().reason.contains("disk space"));
+    assert!(ask("b", 2).is_ok());
+    assert!(ask("c", 3).unwrap_err().reason.contains("busy with other moves"));
+}

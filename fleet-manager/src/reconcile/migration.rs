@@ -1,8 +1,8 @@
 //! Moves an instance: stores each phase that `phases` decides on, with the orders that it implies.
 
-use tidepool_model::Timestamp;
 use tidepool_model::api::Phase;
 use tidepool_model::protocol::host::{Intent, Standing};
+use tidepool_model::{Acu, Timestamp};
 use tidepool_policy::{Move, Way};
 
 use super::Pass;
@@ -43,6 +43,8 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
         source: end(from),
         destination: end(to),
         deleted: !member.cluster.is_live(),
+        must_stay_paused: member.placement_on(to).is_some_and(|there| there.start == Acu::ZERO)
+            && pass.hosts.iter().any(|host| host.id == *from && host.facts.hypervisor.is_some()),
     };
     let Some((phase, error)) = next_phase(&situation, &pass.manager.settings.moves) else { return Ok(false) };
     // It is called off in one phase, and known to be in the next.

@@ -42,12 +42,14 @@ pub(super) struct Situation {
     pub source: End,
     pub destination: End,
     pub deleted: bool,
+    /// It is a guest whose restart was planned only because it was paused.
+    pub must_stay_paused: bool,
 }
 
 /// The next phase, and why if it is a bad one.
 pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase, Option<String>)> {
     use {End::*, Phase::*};
-    let Situation { phase, live, waited, source, destination, deleted } = situation;
+    let Situation { phase, live, waited, source, destination, deleted, must_stay_paused } = situation;
     let given_up = match phase {
         Starting => Failed,
         Copying => Cancelling,
@@ -76,6 +78,9 @@ pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase,
         }
         // Silence does not prove that the source has stopped.
         (_, Silent, _) => give_up("the source went silent"),
+        (Reserving, At(Standing::Starting | Standing::Running, _), _) if *must_stay_paused => {
+            give_up("it was woken, and must now move live")
+        }
         (Reserving, _, At(Standing::Reserved, _)) => Some((if *live { Copying } else { Stopping }, None)),
         (Reserving, ..) if *waited >= *moves.reserve_deadline => give_up("the destination did not reserve in time"),
         (Stopping, At(Standing::Stopped, _), At(Standing::Reserved, _)) => Some((Starting, None)),
@@ -109,11 +114,24 @@ mod tests {
                         source,
                         destination,
                         deleted,
+                        must_stay_paused: false,
                     });
                 }
             }
         }
         all
+    }
+
+    #[test]
+    fn a_guest_that_wakes_is_not_restarted_as_if_it_were_paused() {
+        let next = |source| {
+            let (source, destination) = (End::At(source, None), End::At(Standing::Reserved, None));
+            let (phase, waited) = (Phase::Reserving, Duration::ZERO);
+            let situation =
+                Situation { phase, live: false, waited, source, destination, deleted: false, must_stay_paused: true };
+            next_phase(&situation, &Moves::default()).unwrap().0
+        };
+        assert_eq!([Standing::Paused, Standing::Running].map(next), [Phase::Stopping, Phase::Cancelled]);
     }
 
     #[test]

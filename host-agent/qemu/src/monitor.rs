@@ -1,10 +1,12 @@
 //! A connection to one of QEMU's monitors. Each serves one client at a time.
 
 use std::collections::VecDeque;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 use serde_json::{Value, json};
 
 const ANSWER_DEADLINE: Duration = Duration::from_secs(10);
@@ -38,6 +40,15 @@ impl Monitor {
 
     pub fn ask(&mut self, command: &str) -> io::Result<Value> {
         self.call(command, json!({}))
+    }
+
+    /// QEMU gets a copy of `file`, and knows it by `name` until it is used.
+    pub(crate) fn pass(&mut self, name: &str, file: BorrowedFd) -> io::Result<()> {
+        // It keeps the file that came with any byte for the next command.
+        let (blank, rights) = ([IoSlice::new(b" ")], [file.as_raw_fd()]);
+        let socket = self.stream.get_ref().as_raw_fd();
+        sendmsg::<()>(socket, &blank, &[ControlMessage::ScmRights(&rights)], MsgFlags::MSG_NOSIGNAL, None)?;
+        self.call("getfd", json!({"fdname": name})).map(drop)
     }
 
     /// Answered even while QEMU's main thread is stuck, as it is when a link fails under it.

@@ -131,7 +131,10 @@ impl Vm {
         with_short_path(&self.0, &format!("{name}.sock"), |path| UnixStream::connect(path)).doing("reach QEMU")
     }
 
+    /// The guest must be running.
     pub fn serial_port(&self) -> io::Result<UnixStream> {
+        // QEMU misses a hang-up while the guest is frozen, and may then hold back its output until the next one.
+        drop(self.connect(AGENT_SOCKET)?);
         self.connect(AGENT_SOCKET)
     }
 
@@ -172,7 +175,7 @@ impl Monitor {
     /// Lets it run, and tells the bridges where it is.
     pub fn thaw(&mut self) -> io::Result<()> {
         self.ask("cont")?;
-        self.announce()
+        self.announce().inspect_err(|error| tracing::warn!(%error, "cannot announce the guest")).or(Ok(()))
     }
 
     pub(crate) fn announce(&mut self) -> io::Result<()> {

@@ -134,8 +134,8 @@ pub struct Departure<'a> {
 pub trait Live: Send + Sync {
     fn hypervisor(&self) -> Hypervisor;
     fn reach(&self, gateways: &[Ipv4Addr]) -> io::Result<()>;
-    /// Ends what is left of any move, and lets the instance run. Fails unless this host owns the volume.
-    fn resume(&self, instance: &InstanceId) -> io::Result<()>;
+    /// Ends what is left of any move, and lets the instance run. The inner error is why it never can here.
+    fn resume(&self, instance: &InstanceId) -> io::Result<Result<(), &'static str>>;
     /// Ends an instance of the smallest size, and keeps its memory for the next start. A failure may leave it frozen.
     fn save(&self, instance: &InstanceId) -> io::Result<()>;
     /// With `resample`, also begins to measure how fast it changes memory. Until that has ended the figure is `before`'s.

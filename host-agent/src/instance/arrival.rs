@@ -1,6 +1,7 @@
 //! The destination of a live move. What arrives stays frozen until the source has handed the volume over.
 
 use std::io;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use tidepool_model::protocol::host::{Assignment, Passage, Standing};
@@ -8,12 +9,9 @@ use tidepool_model::protocol::peer::{Acceptance, Handover, Offer};
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::{Instant, sleep};
 
-use super::{Owner, RETRY_EVERY};
+use super::{BOOST_AFTER_THAW, Owner, RETRY_EVERY};
 use crate::driver::Arrival;
 use crate::peers::{Approach, KeyHalf};
-
-/// The work that waited during the freeze is done on cold caches.
-const BOOST_AFTER_ARRIVAL: Duration = Duration::from_secs(3);
 
 impl Owner {
     /// Deals with one approach at most. Gives the time to wait before looking again.
@@ -40,18 +38,22 @@ impl Owner {
                 self.problem = acceptance.as_ref().err().map(ToString::to_string);
                 reply.send(acceptance).ok();
             }
-            Some(Approach::Handover(Handover { passage: number }, reply)) if number == passage.number => {
-                reply.send(block_in_place(|| self.take_over(passage))).ok();
+            Some(Approach::Handover(Handover { passage: number, done }, reply)) if number == passage.number => {
+                reply.send(block_in_place(|| self.take_over(passage, done))).ok();
             }
             _ => {}
         }
-        self.boosted_until = Instant::now() + BOOST_AFTER_ARRIVAL;
+        self.boosted_until = Instant::now() + BOOST_AFTER_THAW;
         Duration::ZERO
     }
 
     async fn accept(&mut self, assignment: &Assignment, passage: &Passage, offer: Offer) -> io::Result<Acceptance> {
         if self.host.dirs.was_offered(&self.id, passage.number) {
             return Err(io::Error::other("the move was begun before, and its source has restarted since"));
+        }
+        // After a restart with older orders, this agent would discard what it had been handed.
+        if !self.host.orders_stored.load(Ordering::Relaxed) {
+            return Err(io::Error::other("it cannot store its orders"));
         }
         block_in_place(|| self.host.dirs.save_offered(&self.id, passage.number))?;
         let now = self.host.uptime();
@@ -70,8 +72,14 @@ impl Owner {
         Ok(Acceptance { public_key, landing: spawn_blocking(receive).await?? })
     }
 
-    fn take_over(&self, passage: &Passage) -> io::Result<()> {
-        self.host.volumes.promote_spare(&self.id, passage.epoch)?;
-        self.host.driver.live().map_or(Ok(()), |live| live.resume(&self.id))
+    fn take_over(&self, passage: &Passage, done: bool) -> io::Result<()> {
+        if done {
+            self.host.volumes.promote_spare(&self.id, passage.epoch)?;
+        }
+        match self.host.driver.live().filter(|_| self.presence().any()) {
+            Some(live) if done => live.resume(&self.id)?.map_err(io::Error::other),
+            Some(_) => Ok(()),
+            None => Err(io::Error::other(self.host.driver.last_words(&self.id))),
+        }
     }
 }

@@ -12,7 +12,7 @@ use tidepool_model::{Acu, InstanceId};
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::sleep;
 
-use super::{Owner, POLL_EVERY};
+use super::{Owner, POLL_EVERY, RETRY_EVERY};
 use crate::driver::{Departure, Live};
 use crate::host::{Host, Order};
 use crate::peers::KeyHalf;
@@ -79,14 +79,17 @@ impl Owner {
         Duration::ZERO
     }
 
-    pub(super) async fn stay_departed(&mut self) -> Duration {
+    pub(super) async fn stay_departed(&mut self, assignment: &Assignment, passage: &Passage) -> Duration {
         // First, since the destination may be waiting to hear it from the fleet manager.
         self.stand(Standing::Departed, None);
         self.kill().await;
         self.ended();
         self.host.in_ledger(|ledger| ledger.release(&self.id));
         self.publish();
-        Duration::MAX
+        // The fleet manager may be away, and a destination with a mirror cannot read the record for itself.
+        let heard =
+            assignment.intent == Intent::Stop || self.host.peers.hand_over(&self.id, passage, true).await.is_ok();
+        if heard { Duration::MAX } else { RETRY_EVERY }
     }
 }
 
@@ -127,27 +130,28 @@ impl Attempt {
             () = called_off => return Err(io::Error::other("it was called off")),
         };
         let (key, this) = (half.join(&acceptance.public_key)?, self.clone());
-        let copy_and_commit = move || {
-            let Self { host, id, passage, moves, .. } = &*this;
+        let copy = move || {
+            let Self { id, passage, moves, .. } = &*this;
             let cancelled = &|| this.is_cancelled();
-            let sent = this
-                .live()?
-                .send(id, Departure { passage, moves, landing: acceptance.landing, key: &key, cancelled })?;
-            if cancelled() {
-                return Err(io::Error::other("it was called off"));
-            }
-            host.volumes.hand_over(id, passage).map(|()| sent)
+            this.live()?.send(id, Departure { passage, moves, landing: acceptance.landing, key: &key, cancelled })
         };
-        let sent = spawn_blocking(copy_and_commit).await??;
+        let sent = spawn_blocking(copy).await??;
+        // Its QEMU goes on receiving after its agent has died, and nothing would thaw the guest there.
+        host.peers.hand_over(id, passage, false).await?;
+        if self.is_cancelled() {
+            return Err(io::Error::other("it was called off"));
+        }
+        tracing::info!(passage = passage.number, "handing over");
+        block_in_place(|| host.volumes.hand_over(id, passage))?;
 
         let mut summary = format!("Sent {} of memory to {} in {:.1?}", sent.memory, passage.to, began.elapsed());
         summary += if passage.mirror { ", with its volume." } else { "." };
         if sent.throttle > 0 {
             summary += &format!(" It changed memory so fast that it was throttled by {}%.", sent.throttle);
         }
-        Ok(match host.peers.hand_over(id, passage).await {
+        Ok(match host.peers.hand_over(id, passage, true).await {
             Ok(()) => format!("{summary} It was frozen for {} ms.", sent.frozen_at.elapsed().as_millis()),
-            Err(cause) => format!("{summary} It stays frozen until the fleet manager passes that on: {cause}."),
+            Err(cause) => format!("{summary} It stays frozen until that host hears of it: {cause}."),
         })
     }
 }

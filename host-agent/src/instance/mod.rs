@@ -43,6 +43,8 @@ use crate::peers::Approach;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const POLL_EVERY: Duration = Duration::from_millis(5);
+/// The work that has waited for a guest to wake or arrive is done on cold caches.
+const BOOST_AFTER_THAW: Duration = Duration::from_secs(2);
 
 pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
     let (orders_in, orders) = watch::channel(order.clone());
@@ -76,6 +78,7 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         sizing: None,
         has_data: false,
         stopped_at: None,
+        beats: 0,
         backoff: Backoff::default(),
     };
     tokio::spawn(owner.run().instrument(span));
@@ -113,6 +116,7 @@ struct Owner {
     sizing: Option<Sizing>,
     has_data: bool,
     stopped_at: Option<std::time::Instant>,
+    beats: u32,
     backoff: Backoff,
 }
 
@@ -122,8 +126,11 @@ impl Owner {
             let departed = match block_in_place(|| self.take_order()) {
                 Ok(departed) => departed,
                 Err(error) => {
-                    // Any answer could have the fleet manager cancel a move that has been made.
                     tracing::error!(%error, "cannot tell which host owns the volume");
+                    // In a live move, any answer could have the fleet manager cancel what has been done.
+                    if self.order.assignment.as_ref().is_some_and(|it| it.passage.is_none()) {
+                        self.stand(Standing::Refused, Some(error.to_string()));
+                    }
                     sleep(RETRY_EVERY).await;
                     continue;
                 }
@@ -136,7 +143,7 @@ impl Owner {
                 continue;
             };
             let pause = match (assignment.intent, &assignment.passage) {
-                _ if departed => self.stay_departed().await,
+                (_, Some(passage)) if departed => self.stay_departed(&assignment, passage).await,
                 (Intent::Reserve, Some(passage)) => self.await_arrival(&assignment, passage).await,
                 (Intent::Send, Some(passage)) if self.is_ready_to_depart() => self.depart(&assignment, passage).await,
                 (Intent::Run | Intent::Send, _) if self.paused => {
@@ -166,10 +173,11 @@ impl Owner {
     /// Takes up the latest order, and says whether the instance has departed. In a live move the volume's record is
     /// ahead of the order.
     fn take_order(&mut self) -> io::Result<bool> {
-        let (mut order, volumes) = (self.orders.borrow_and_update().clone(), &self.host.volumes);
-        let mut departed = false;
-        if let Some(assignment) = order.assignment.as_mut().filter(|_| self.host.driver.live().is_some()) {
-            if assignment.epoch > 0 {
+        self.order = self.orders.borrow_and_update().clone();
+        let (volumes, mut departed) = (&self.host.volumes, false);
+        let concerned = self.host.driver.live().is_some() && !self.order.shutting_down;
+        if let Some(assignment) = self.order.assignment.as_mut().filter(|_| concerned) {
+            if assignment.epoch > 0 && self.link.is_none() {
                 volumes.promote_spare(&self.id, assignment.epoch)?;
             }
             match &assignment.passage {
@@ -184,7 +192,6 @@ impl Owner {
                 _ => {}
             }
         }
-        self.order = order;
         Ok(departed)
     }
 
@@ -209,14 +216,14 @@ impl Owner {
             self.stand(Standing::Refused, Some(error.to_string()));
             return RETRY_EVERY;
         }
-        let began = Instant::now();
         let Err(failure) = self.serve(assignment).await else { return Duration::ZERO };
         self.link = None;
         block_in_place(|| self.host.driver.kill_manager(&self.id));
         while self.presence().manager && self.orders.has_changed().is_ok_and(|changed| !changed) {
             sleep(POLL_EVERY).await;
         }
-        let pause = self.backoff.after_failure(began.elapsed());
+        let pause = self.backoff.after_failure(self.age());
+        self.beats = 0;
         let (kind, message) = if self.presence().engine {
             ("manager_restarted", format!("Its instance manager failed, and the engine runs on: {failure}."))
         } else {

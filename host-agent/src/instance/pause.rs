@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tidepool_model::protocol::gateway::ADDRESS_LEASE;
-use tidepool_model::protocol::host::{Assignment, Intent, Standing};
+use tidepool_model::protocol::host::{Assignment, GuestFigures, Intent, Standing};
 use tidepool_model::{Acu, Span};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
@@ -104,6 +104,9 @@ impl Owner {
     pub(super) async fn sleep_until_needed(&mut self, assignment: &Assignment) {
         self.put_away().await;
         self.host.in_ledger(|ledger| ledger.pause(&self.id));
+        // The policy needs it to find a host with the space.
+        let volume_bytes = self.host.volumes.disk_used(&self.id);
+        self.guest = self.host.driver.live().map(|_| GuestFigures { volume_bytes, ..GuestFigures::default() });
         self.stand(Standing::Paused, None);
         let cause = if assignment.pause_after.is_none() {
             "min_acu was raised".to_owned()
@@ -134,6 +137,7 @@ impl Owner {
     pub(super) fn awake_because(&self) -> Option<String> {
         let left = self.pause_after()?.saturating_sub(self.idleness.length()).as_secs();
         Some(match self.sizing.as_ref().map_or(0, |sizing| sizing.connections) {
+            0 if self.packing => "It is shrinking to 0.5 ACU, and then pauses".to_owned(),
             0 => format!("It pauses in {left} s, unless a connection comes"),
             1 => "1 connection is open".to_owned(),
             connections => format!("{connections} connections are open"),

@@ -4,17 +4,19 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tidepool_model::Acu;
 use tidepool_model::protocol::host::{Assignment, Standing};
 use tidepool_model::protocol::manager::{ToAgent, ToManager};
+use tidepool_model::protocol::peer::Handover;
+use tidepool_model::{Acu, Span};
 use tidepool_platform::now;
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Link;
 use super::pause::Idleness;
-use super::{Owner, POLL_EVERY};
+use super::{BOOST_AFTER_THAW, Owner, POLL_EVERY, RETRY_EVERY};
 use crate::driver::Bounds;
+use crate::peers::Approach;
 
 const BEAT: Duration = Duration::from_secs(1);
 const BEATS_TO_MEASURE: u32 = 2;
@@ -23,19 +25,25 @@ const BEATS_TO_RESAMPLE: u32 = 30;
 const BEATS_TO_RESAMPLE_WHEN_WARM: u32 = 4;
 const WARM_SHARE: f64 = 0.8;
 const BEATS_TO_SET_CLOCK: u32 = 60;
+/// A silent guest may be sound, and only its link at fault.
+const SILENT_BEATS_TO_RECONNECT: u32 = 20;
 
 impl Owner {
     /// Returns when something else is to be done. An error is a failure of the instance.
     pub(super) async fn serve(&mut self, assignment: &Assignment) -> io::Result<()> {
         let starts = !self.presence().any();
-        if starts { self.start(assignment) } else { self.resume() }?;
+        if starts { self.start(assignment) } else { self.resume().await }?;
         self.connect().await?;
+        let boost = self.boosted_until.saturating_duration_since(Instant::now());
+        if !boost.is_zero() {
+            self.send(&ToManager::Boost { length: Span(boost) }).await?;
+        }
         self.configure().await?;
         // Time is counted in beats, so that a spell in which this process was stopped is not held against the instance.
-        let (mut next_beat, mut beats, mut silent_beats) = (Instant::now() + BEAT, 0, 0);
+        let (mut next_beat, mut silent_beats) = (Instant::now() + BEAT, 0);
         loop {
             let deadline = self.order.rules.moves.start_deadline;
-            if self.standing != Standing::Running && BEAT * beats > *deadline {
+            if self.standing != Standing::Running && self.age() > *deadline {
                 block_in_place(|| self.host.driver.kill(&self.id));
                 return Err(io::Error::other(format!("it did not start within {deadline}")));
             }
@@ -53,17 +61,29 @@ impl Owner {
                 }
                 _ = self.orders.changed() => return Ok(()),
                 () = self.raised.notified() => {}
+                Some(approach) = self.approaches.recv() => {
+                    // Its last host asks until it hears that the instance has been taken.
+                    if let Approach::Handover(Handover { done: true, .. }, reply) = approach {
+                        reply.send(Ok(())).ok();
+                    }
+                }
                 _ = self.calls.changed() => self.idleness.called(),
                 () = sleep_until(wake_at) => {}
             }
             if Instant::now() >= next_beat {
-                (next_beat, beats) = (Instant::now() + BEAT, beats + 1);
+                (next_beat, self.beats) = (Instant::now() + BEAT, self.beats.saturating_add(1));
                 // A guest says nothing while it boots, and only the deadline for starting holds.
                 silent_beats += u32::from(!starts || self.claim.is_some() || self.host.driver.live().is_none());
                 if BEAT * silent_beats > self.host.driver.patience() {
                     return Err(io::Error::other("it stopped answering"));
                 }
-                self.beat(beats).await?;
+                if silent_beats == SILENT_BEATS_TO_RECONNECT && self.host.driver.live().is_some() {
+                    self.link = None;
+                    self.thaw().await?;
+                    self.connect().await?;
+                    self.configure().await?;
+                }
+                self.beat().await?;
             }
             if let Some(grant) = self.balance() {
                 self.send(&grant).await?;
@@ -78,12 +98,27 @@ impl Owner {
         }
     }
 
-    fn resume(&mut self) -> io::Result<()> {
+    async fn resume(&mut self) -> io::Result<()> {
         if self.standing != Standing::Running {
             self.standing = Standing::Starting;
         }
-        let unheard = self.host.driver.live().filter(|_| self.link.is_none());
-        unheard.map_or(Ok(()), |live| block_in_place(|| live.resume(&self.id)))
+        if self.link.is_none() { self.thaw().await } else { Ok(()) }
+    }
+
+    /// A guest is killed if this fails, so trouble that may pass is waited out.
+    pub(super) async fn thaw(&self) -> io::Result<()> {
+        let (Some(live), began) = (self.host.driver.live(), Instant::now()) else { return Ok(()) };
+        loop {
+            match block_in_place(|| live.resume(&self.id)) {
+                Ok(verdict) => return verdict.map_err(io::Error::other),
+                Err(_) if !self.presence().any() => {
+                    return Err(io::Error::other(self.host.driver.last_words(&self.id)));
+                }
+                Err(error) if began.elapsed() > self.host.driver.patience() => return Err(error),
+                Err(error) => tracing::warn!(%error, "cannot resume it yet"),
+            }
+            sleep(RETRY_EVERY).await;
+        }
     }
 
     fn start(&mut self, assignment: &Assignment) -> io::Result<()> {
@@ -96,11 +131,19 @@ impl Owner {
             tracing::warn!("{message}");
             self.host.in_journal(|journal| journal.event(&self.id, "restore_failed", message));
         }
+        if self.host.driver.live().is_some() {
+            self.boosted_until = Instant::now() + BOOST_AFTER_THAW;
+        }
         Ok(())
     }
 
-    async fn beat(&mut self, beats: u32) -> io::Result<()> {
-        let Some(live) = self.host.driver.live() else { return Ok(()) };
+    /// For how long it has been served since it last started or failed.
+    pub(super) fn age(&self) -> Duration {
+        BEAT * self.beats
+    }
+
+    async fn beat(&mut self) -> io::Result<()> {
+        let (Some(live), beats) = (self.host.driver.live(), self.beats) else { return Ok(()) };
         if beats.is_multiple_of(BEATS_TO_MEASURE) || self.guest.is_none() {
             let heat = self.host.books().ledger.total_reserved().share_of(self.host.facts.size);
             let warm = heat > WARM_SHARE * self.order.rules.fleet.hot_threshold;

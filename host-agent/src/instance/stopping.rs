@@ -12,9 +12,7 @@ impl Owner {
     /// Returns once nothing of the instance runs. Past the deadline it is killed, which loses no commit.
     pub(super) async fn stop(&mut self) {
         // A guest that cannot go on here is what a move has left at one of its ends.
-        if self.presence().any()
-            && self.host.driver.live().is_some_and(|live| block_in_place(|| live.resume(&self.id)).is_err())
-        {
+        if self.presence().any() && self.thaw().await.is_err() {
             self.kill().await;
         }
         if self.presence().any() {
@@ -60,7 +58,7 @@ impl Owner {
     /// Nothing of the instance runs any more.
     pub(super) fn ended(&mut self) {
         (self.link, self.claim, self.resize, self.sizing, self.guest) = (None, None, None, None, None);
-        self.packing = false;
+        (self.packing, self.beats) = (false, 0);
         self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
         self.has_data |= self.host.volumes.shows_data(&self.id);
         if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {

@@ -98,6 +98,7 @@ impl Supervisor {
                 self.granted = reserved;
                 self.upkeep.follow(reserved);
             }
+            Ok(ToManager::Boost { .. }) => {}
             Ok(ToManager::Clock { now }) => {
                 // Before that, the message has waited through a boot.
                 if self.serving

@@ -87,7 +87,9 @@ fn fit_cpus(acu: AcuSize, reserved: Acu) {
 
 /// The kernel reports free memory to the host only in runs of 2 MiB, which compacting makes.
 fn give_back_memory(shrank: bool) -> io::Result<()> {
-    let cold = Bytes(Meminfo::current().map_err(io::Error::other)?.inactive_file.unwrap_or(0));
+    let memory = Meminfo::current().map_err(io::Error::other)?;
+    // Programs' code is on the inactive list too, and would only be read again.
+    let cold = Bytes(memory.inactive_file.unwrap_or(0)) - Bytes(memory.mapped);
     if cold < WORTH_RECLAIMING && !shrank {
         return Ok(());
     }

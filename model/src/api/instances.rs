@@ -60,7 +60,7 @@ pub struct Explanation {
     pub notes: Vec<String>,
     /// Null unless it is running.
     pub sizing: Option<SizingFigures>,
-    /// Null unless it is running in a guest.
+    /// Null unless it is a guest that is running or paused.
     pub guest: Option<GuestFigures>,
     /// What was weighed to place it, or to leave it pending. Only operators see this.
     pub decision: Option<Decision>,

@@ -25,6 +25,10 @@ pub enum ToManager {
         claim: u64,
         reserved: Acu,
     },
+    /// For this long only the host bounds CPU and disk I/O, as it does while an engine starts.
+    Boost {
+        length: Span,
+    },
     /// The host's time. A guest's own stands still while it is frozen.
     Clock {
         now: Timestamp,

@@ -25,8 +25,10 @@ pub struct Acceptance {
     pub landing: serde_json::Value,
 }
 
-/// The source has recorded that it never resumes.
+/// Sent twice: first to see that the destination is there to take the instance, and then once it is the destination's.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Handover {
     pub passage: i64,
+    /// The source has recorded that it never resumes.
+    pub done: bool,
 }

@@ -13,6 +13,7 @@ pub use guest::Guest;
 use serde_json::{Value, json};
 use tidepool_model::settings::Qemu;
 use tidepool_network::Namespace;
+use tidepool_qemu::Installation;
 pub use wire::Sniffer;
 
 use crate::support::*;
@@ -36,8 +37,10 @@ pub fn with_images(words: &str) -> Command {
 pub fn image() -> Option<&'static PathBuf> {
     static ROOT: OnceLock<PathBuf> = OnceLock::new();
     let doctor = with_images("doctor --driver qemu").output().unwrap();
-    let missing = String::from_utf8_lossy(&doctor.stderr);
-    given(doctor.status.success(), &format!("what `tidepool doctor --driver qemu` asks for: {missing}")).then(|| {
+    let too_old = || Installation::find(&qemu_settings()).unwrap().cannot_migrate();
+    let missing =
+        if doctor.status.success() { too_old() } else { Some(String::from_utf8_lossy(&doctor.stderr).into()) };
+    given(missing.is_none(), &format!("a machine that can move guests: {}", missing.unwrap_or_default())).then(|| {
         ROOT.get_or_init(|| {
             let built = with_images("image build --json").output().unwrap();
             assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));

@@ -7,7 +7,7 @@ use tidepool_model::{Bytes, Span};
 /// The share of its time, in percent, that QEMU takes from a guest which changes memory faster than it is sent.
 pub(super) const FIRST_THROTTLE: u64 = 30;
 pub(super) const MOST_THROTTLE: u64 = 90;
-/// Most guests need no more. One that does is allowed more, before it is throttled.
+/// Most guests need no more. One that does is allowed more with each pass, and the most once it is throttled.
 const FIRST_FREEZE: Duration = Duration::from_millis(10);
 const FREEZE_GROWTH: f64 = 1.5;
 /// The first two passes send all of its memory, and what changed meanwhile.
@@ -53,7 +53,9 @@ impl Convergence {
             }
         }
         let before = self.freeze;
-        if passes > std::mem::replace(&mut self.passes, passes).max(PASSES_EXPECTED) {
+        if throttle > 0 {
+            self.freeze = self.longest_freeze;
+        } else if passes > std::mem::replace(&mut self.passes, passes).max(PASSES_EXPECTED) {
             self.freeze = before.mul_f64(FREEZE_GROWTH).min(self.longest_freeze);
         }
         Ok(self.freeze != before)
@@ -75,6 +77,11 @@ mod tests {
         let freezes = [1, 3, 3, 4, 4, 5, 6, 7, 8].map(|passes| observe(1, passes, 0).unwrap());
         assert_eq!(freezes, [10, 10, 10, 15, 15, 22, 33, 40, 40]);
         assert!(observe(500, 900, 60).is_ok());
+        let throttled_early = Sample { passes: 2, throttle: 30, ..Sample::default() };
+        assert_eq!(
+            Convergence::new(Duration::from_secs(1), Bytes::ZERO).observe(Duration::ZERO, throttled_early),
+            Ok(true)
+        );
         assert!(observe(501, 901, 90).is_ok());
         assert!(observe(502, 990, 90).is_ok());
         assert!(observe(506, 991, 90).unwrap_err().contains("throttled by 90%"));

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use tidepool_model::Bytes;
 
-use super::{ENDS_WITHIN, KEY, inet};
+use super::{ENDS_WITHIN, KEY, LINK};
 use crate::Monitor;
 use crate::vm::POLL_EVERY;
 
@@ -21,7 +21,8 @@ pub(super) struct Progress {
 }
 
 pub(super) fn serve(monitor: &mut Monitor, address: SocketAddrV4) -> io::Result<()> {
-    monitor.call("nbd-server-start", json!({"addr": {"type": "inet", "data": inet(address)}, "tls-creds": KEY}))?;
+    let address = json!({"host": address.ip().to_string(), "port": address.port().to_string()});
+    monitor.call("nbd-server-start", json!({"addr": {"type": "inet", "data": address}, "tls-creds": KEY}))?;
     monitor
         .call("block-export-add", json!({"type": "nbd", "id": COPY, "node-name": VOLUME, "writable": true}))
         .map(drop)
@@ -35,9 +36,8 @@ pub(super) fn stop_serving(monitor: &mut Monitor) -> io::Result<()> {
 }
 
 /// The guest's writes wait for both copies. Otherwise a busy guest could stay ahead for ever.
-pub(super) fn begin(monitor: &mut Monitor, to: SocketAddrV4, bandwidth: Bytes) -> io::Result<()> {
-    let mut server = inet(to);
-    server["type"] = "inet".into();
+pub(super) fn begin(monitor: &mut Monitor, bandwidth: Bytes) -> io::Result<()> {
+    let server = json!({"type": "fd", "str": LINK});
     let node = json!({
         "driver": "nbd", "node-name": COPY, "server": server, "export": VOLUME, "tls-creds": KEY, "discard": "unmap",
     });

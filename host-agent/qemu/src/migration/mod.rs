@@ -20,6 +20,8 @@ use crate::vm::POLL_EVERY;
 use crate::{Monitor, Vm};
 
 const KEY: &str = "move-key";
+/// The connection that was last passed to QEMU.
+const LINK: &str = "link";
 /// TLS 1.3 changes its key after some tens of GiB, which fails while QEMU's return path is reading (QEMU issue 1937).
 const CIPHERS: &str = "NORMAL:-VERS-ALL:+VERS-TLS1.2:-CIPHER-ALL:+AES-128-GCM";
 /// The group ffdhe2048 of RFC 7919. Without one, QEMU spends seconds finding its own.
@@ -68,10 +70,6 @@ fn install_key(vm: &Vm, monitor: &mut Monitor, key: &str, endpoint: &str) -> io:
     let object =
         json!({"qom-type": "tls-creds-psk", "id": KEY, "endpoint": endpoint, "dir": KEYS_DIR, "priority": CIPHERS});
     monitor.call("object-add", object).map(drop)
-}
-
-fn inet(address: SocketAddrV4) -> Value {
-    json!({"host": address.ip().to_string(), "port": address.port().to_string()})
 }
 
 /// Has a QEMU that waits for its memory take it, and with `mirror` its volume, from whoever has the key.

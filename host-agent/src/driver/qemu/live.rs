@@ -2,12 +2,11 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use serde_json::Value;
+use tidepool_model::InstanceId;
 use tidepool_model::protocol::host::{GuestFigures, Hypervisor, Rules};
-use tidepool_model::{Bytes, InstanceId};
 use tidepool_platform::logs;
 use tidepool_qemu::migration::{self, Sent, Terms};
 use tidepool_qemu::{DISK_FILE, Machine, RunState, saved};
@@ -30,16 +29,19 @@ impl Live for QemuDriver {
         self.overlay.reach(gateways.iter().copied())
     }
 
-    fn resume(&self, instance: &InstanceId) -> io::Result<()> {
-        let _volume_lock = self.site.volumes.lock_own(instance)?;
+    fn resume(&self, instance: &InstanceId) -> io::Result<Result<(), &'static str>> {
+        let Some(_volume_lock) = self.site.volumes.lock_own(instance)? else {
+            return Ok(Err("the volume belongs to another host"));
+        };
         let mut monitor = self.vm(instance).monitor()?;
         migration::end(&mut monitor)?;
         match monitor.run_state()? {
-            RunState::Running => Ok(()),
-            RunState::Frozen => saved::invalidate(&self.site.volumes.path(instance)).and_then(|()| monitor.thaw()),
-            RunState::Arriving => Err(io::Error::other("its memory never arrived")),
-            RunState::Broken => Err(io::Error::other("QEMU has stopped it for an error")),
+            RunState::Running => {}
+            RunState::Frozen => saved::invalidate(&self.site.volumes.path(instance)).and_then(|()| monitor.thaw())?,
+            RunState::Arriving => return Ok(Err("its memory never arrived")),
+            RunState::Broken => return Ok(Err("QEMU has stopped it for an error")),
         }
+        Ok(Ok(()))
     }
 
     fn save(&self, instance: &InstanceId) -> io::Result<()> {
@@ -61,7 +63,7 @@ impl Live for QemuDriver {
             memory_bytes: launch.machine.boot_memory + monitor.plugged()?,
             resident_bytes: vm.resident().unwrap_or_default(),
             dirtied_bytes: dirtied.unwrap_or(before.dirtied_bytes),
-            volume_bytes: Bytes(launch.volume.join(DISK_FILE).metadata()?.blocks() * 512),
+            volume_bytes: self.site.volumes.disk_used(instance),
         })
     }
 
@@ -82,7 +84,7 @@ impl Live for QemuDriver {
             self.images.receive(&machine.root, fetch(&machine.root.to_string())?)?;
         }
         if passage.mirror {
-            self.site.volumes.make_spare(instance)?;
+            self.site.volumes.make_spare(instance, passage)?;
             starting::blank(&self.site.volumes.path(instance).join(DISK_FILE), machine.volume_size)?;
         }
         self.launch(assignment, rules, machine, true, bounds)?;
@@ -93,6 +95,7 @@ impl Live for QemuDriver {
     fn send(&self, instance: &InstanceId, departure: Departure) -> io::Result<Sent> {
         let Departure { passage, moves, landing, key, cancelled } = departure;
         let terms = Terms {
+            namespace: &self.overlay.namespace,
             landing: serde_json::from_value(landing)?,
             key,
             bandwidth: passage.bandwidth,
