@@ -16,9 +16,7 @@ pub const SMALL_ACU: &str =
 
 /// The binary, with these words as its first arguments.
 pub fn tidepool(words: &str) -> Command {
-    // A test that runs inside a guest has it elsewhere.
-    let mut command =
-        Command::new(std::env::var_os("TIDEPOOL_PROGRAM").unwrap_or(env!("CARGO_BIN_EXE_tidepool").into()));
+    let mut command = Command::new(super::program_in_guest().unwrap_or(env!("CARGO_BIN_EXE_tidepool").into()));
     command.args(words.split_whitespace()).env_remove("TIDEPOOL_URL").env_remove("TIDEPOOL_TOKEN");
     command
 }

@@ -12,7 +12,14 @@ pub use machine::{Daemon, Pid, given, has_root, scratch_dir};
 pub use sql::{Database, Load, Session, Writer};
 
 /// Far longer than anything takes. Tests do not time things; they only refuse to hang.
-const DEADLINE: Duration = Duration::from_secs(90);
+fn deadline() -> Duration {
+    Duration::from_secs(if program_in_guest().is_some() { 600 } else { 90 })
+}
+
+/// Set for a test that itself runs in a guest, where the binary is elsewhere and everything may be emulated.
+fn program_in_guest() -> Option<std::ffi::OsString> {
+    std::env::var_os("TIDEPOOL_PROGRAM")
+}
 
 /// Polls until what `look` sees is `accepted`, and gives that.
 #[track_caller]
@@ -23,7 +30,7 @@ pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, accepted: impl F
         if accepted(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < DEADLINE, "gave up waiting for {what}; last saw {seen:#?}");
+        assert!(began.elapsed() < deadline(), "gave up waiting for {what}; last saw {seen:#?}");
         std::thread::sleep(Duration::from_millis(40));
     }
 }

@@ -44,7 +44,7 @@ impl Database {
         let options = options.user(Some(&self.username)).pass(Some(&self.password)).db_name(Some(&self.schema));
         // Given, so that connecting is the handshake alone and runs no query.
         let options = options.max_allowed_packet(Some(16 << 20));
-        Conn::new(options.read_timeout(Some(super::DEADLINE))).map(Session)
+        Conn::new(options.read_timeout(Some(super::deadline()))).map(Session)
     }
 
     #[track_caller]

@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use tempfile::TempDir;
@@ -18,6 +19,9 @@ use tidepool_qemu::{DISK_FILE, Installation, Machine, Monitor};
 
 use super::{image, qemu_settings};
 use crate::support::*;
+
+/// A script may run a whole test, which has deadlines of its own.
+const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
 
 pub struct Bare {
     pub qemu: Daemon,
@@ -68,11 +72,10 @@ impl Bare {
         let init = r#"/bin/sh -c "/bin/busybox mount -t ext4 /dev/vdb /volume && . /volume/script""#;
         let mut bare = Self::start(&machine, init, volume.path(), namespace, &Tap(address).name(), &[]);
         bare.monitor().ask_to_plug(machine.pluggable).unwrap();
-        // A script may run a whole test, which has deadlines of its own.
-        let mut seen = String::new();
+        let began = Instant::now();
         while !bare.qemu.has_ended() {
-            seen =
-                until("the guest to go on", || (bare.qemu.has_ended(), bare.console()), |now| now.0 || now.1 != seen).1;
+            assert!(began.elapsed() < SCRIPT_DEADLINE, "the guest's script does not end: {}", bare.console());
+            std::thread::sleep(Duration::from_millis(100));
         }
         bare.console()
     }

@@ -23,10 +23,10 @@ const FLAGS: &str = "--driver qemu --acu-memory 512MiB --acu-cpu 0.5 --set scali
     --set fleet.interval=300ms --set gateway.hold_deadline=90s";
 
 pub fn qemu_settings() -> Qemu {
-    Qemu { images: concat!(env!("CARGO_TARGET_TMPDIR"), "/images").into(), ..Qemu::default() }
+    Qemu { images: concat!(env!("CARGO_TARGET_TMPDIR"), "/guests' images #1").into(), ..Qemu::default() }
 }
 
-/// The binary, with the tests' own cache of images.
+/// The binary, with the tests' own cache of images, which is awkwardly named on purpose.
 pub fn with_images(words: &str) -> Command {
     let mut command = tidepool(words);
     command.arg("--set").arg(format!("qemu.images={}", qemu_settings().images.display()));

@@ -110,9 +110,10 @@ impl Images {
         stored::remove(&draft)?;
         fs::create_dir(&draft)?;
         fs::set_permissions(&draft, Permissions::from_mode(0o755))?;
-        // The installer's own mounts end with it, however it ends.
+        // The installer's mounts end with it, however it ends. One gives it a plain path, since apt parses the path.
         let mut script = tool::command("unshare", "util-linux")?;
-        script.args(["--mount", "bash", "-c", BUILD_SCRIPT, "build-base", self.suite, INIT_SCRIPT]).args(&self.mirror);
+        script.args(["--mount", "sh", "-c", r#"mount --bind . /mnt && cd /mnt && exec "$@""#, "sh"]);
+        script.args(["bash", "-c", BUILD_SCRIPT, "build-base", self.suite, INIT_SCRIPT]).args(&self.mirror);
         script.current_dir(&draft).stdin(Stdio::null()).stdout(io::stderr().as_fd().try_clone_to_owned()?);
         let status = script.status().doing("run the image's builder")?;
         if !status.success() {
