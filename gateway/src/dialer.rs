@@ -43,11 +43,10 @@ impl Dialer {
         self.guests.as_ref().map(|(overlay, _)| overlay.local)
     }
 
-    pub fn reach(&self, hosts: impl Iterator<Item = Ipv4Addr>) -> io::Result<()> {
-        let mut hosts = hosts.peekable();
+    pub fn reach(&self, hosts: Vec<Ipv4Addr>) -> io::Result<()> {
         match &self.guests {
             Some((overlay, _)) => overlay.reach(hosts),
-            None if hosts.peek().is_none() => Ok(()),
+            None if hosts.is_empty() => Ok(()),
             None => Err(io::Error::other("the gateway needs host.driver = \"qemu\" to reach guests")),
         }
     }

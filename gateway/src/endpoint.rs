@@ -1,7 +1,7 @@
 //! One cluster's endpoint: where its engine is now.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -119,6 +119,10 @@ impl Endpoint {
 
     pub fn cluster(&self) -> ClusterId {
         self.cluster.clone()
+    }
+
+    pub fn via(&self) -> Vec<Ipv4Addr> {
+        self.route.borrow().as_ref().map(|route| route.via.clone()).unwrap_or_default()
     }
 
     pub fn reroute(&self, route: Route) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -27,7 +27,6 @@ const KEEPALIVE: TcpKeepalive =
 
 struct Port {
     endpoint: Arc<Endpoint>,
-    via: Vec<Ipv4Addr>,
     /// The task that accepts, or why there is none.
     listener: Result<JoinHandle<()>, String>,
 }
@@ -67,8 +66,8 @@ impl Gateway {
         (table.metrics_tokens, table.synced) = (routes.metrics_tokens, synced);
         let mut before = std::mem::take(&mut table.ports);
         for route in routes.content {
-            let (number, via) = (route.port, route.via.clone());
-            let mut port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
+            let number = route.port;
+            let port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
                 Some(port) => {
                     port.endpoint.reroute(route);
                     port
@@ -76,10 +75,9 @@ impl Gateway {
                 None => {
                     let endpoint =
                         Arc::new(Endpoint::new(route, self.settings.clone(), self.agents.clone(), self.dialer.clone()));
-                    Port { listener: self.open(number, &endpoint), endpoint, via: Vec::new() }
+                    Port { listener: self.open(number, &endpoint), endpoint }
                 }
             };
-            port.via = via;
             table.ports.insert(number, port);
         }
         self.news.notify_one();
@@ -93,7 +91,7 @@ impl Gateway {
             if port.listener.is_err() {
                 port.listener = self.open(*number, &port.endpoint);
             }
-            let reached = self.dialer.reach(port.via.iter().copied()).map_err(|error| error.to_string());
+            let reached = self.dialer.reach(port.endpoint.via()).map_err(|error| error.to_string());
             match port.listener.as_ref().and(reached.as_ref()) {
                 Ok(()) => listening.push(*number),
                 Err(error) => failed.push(PortFailure { port: *number, error: error.clone() }),

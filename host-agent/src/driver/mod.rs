@@ -13,6 +13,7 @@ pub use process::ProcessDriver;
 pub use qemu::QemuDriver;
 use serde_json::Value;
 use tidepool_cgroups::Group;
+use tidepool_instance_manager::Plan;
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Hypervisor, InstalledEngine, Passage, Rules};
 use tidepool_model::settings::Moves;
 use tidepool_model::{Acu, HostId, InstanceId};
@@ -44,6 +45,28 @@ impl Site {
 
     fn uid_for(&self, assignment: &Assignment, rules: &Rules) -> u32 {
         self.first_uid.unwrap_or(rules.first_uid) + assignment.user_slot
+    }
+
+    /// A plan with no user, bounds or template of its own.
+    fn plan(&self, assignment: &Assignment, rules: &Rules, start: Acu, server: PathBuf, address: IpAddr) -> Plan {
+        Plan {
+            engine: assignment.engine,
+            server,
+            volume: self.volumes.path(&assignment.instance),
+            has_data: assignment.has_data,
+            template: None,
+            adopt: false,
+            address,
+            account: assignment.account.clone(),
+            uid: None,
+            group: None,
+            disk: None,
+            acu: rules.acu,
+            range: assignment.range,
+            scaling: rules.scaling.clone(),
+            start,
+            host_memory: rules.acu.memory_of(self.ceiling()),
+        }
     }
 
     /// The most that one instance can have here.

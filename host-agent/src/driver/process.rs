@@ -122,24 +122,11 @@ impl Driver for ProcessDriver {
         let volume_lock = self.site.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
         let group = self.create_group(instance)?;
         self.bound(instance, rules, bounds)?;
-        let volume = self.site.volumes.path(instance);
         let plan = Plan {
-            engine: *engine,
-            server: installation.server.clone(),
-            disk: Disk::under(&volume),
-            volume,
-            has_data: assignment.has_data,
-            template: None,
-            adopt: false,
-            address: self.address,
-            account: assignment.account.clone(),
             uid: is_root().then(|| self.site.uid_for(assignment, rules)),
             group: group.map(|group| group.child("engine")),
-            acu: rules.acu,
-            range: assignment.range,
-            scaling: rules.scaling.clone(),
-            start: capacity,
-            host_memory: rules.acu.memory_of(self.site.ceiling()),
+            disk: Disk::under(&self.site.volumes.path(instance)),
+            ..self.site.plan(assignment, rules, capacity, installation.server.clone(), self.address)
         };
         self.spawn_manager(instance, &plan, volume_lock.into()).map(|()| None)
     }

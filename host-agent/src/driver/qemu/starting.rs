@@ -65,22 +65,10 @@ impl QemuDriver {
         let mut monitor = self.launch(assignment, rules, machine, false, bounds)?;
         monitor.ask_to_plug(plugged)?;
         let plan = Plan {
-            engine: assignment.engine,
-            server: guest::MARIADB.into(),
             volume: guest::VOLUME.into(),
-            has_data: assignment.has_data,
             template: Some(guest::MARIADB_TEMPLATE.into()),
-            adopt: false,
-            address: address.into(),
-            account: assignment.account.clone(),
             uid: Some(guest::UID),
-            group: None,
-            disk: None,
-            acu: rules.acu,
-            range: assignment.range,
-            scaling: rules.scaling.clone(),
-            start: capacity,
-            host_memory: rules.acu.memory_of(ceiling),
+            ..self.site.plan(assignment, rules, capacity, guest::MARIADB.into(), address.into())
         };
         plan.save_unsynced(&self.plan_record(instance))?;
         Ok(monitor)
