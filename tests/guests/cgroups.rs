@@ -1,6 +1,5 @@
 //! The agent's cgroup code: on this machine, and on pure v2 inside a guest.
 
-use std::fs;
 use std::net::Ipv4Addr;
 
 use nix::sys::signal::Signal;
@@ -22,13 +21,6 @@ fn bounds_follow_capacity_and_no_group_is_left() {
     let shop = fleet.api.running("shop", 1.0, 1.0);
     let group = fleet.engine(&shop).cgroup();
     println!("v2: {}", group.is_v2());
-    let disk_limit = || {
-        let files = group
-            .directories()
-            .into_iter()
-            .flat_map(|dir| ["io.max", "blkio.throttle.write_bps_device"].map(|it| dir.join(it)));
-        files.filter_map(|file| fs::read_to_string(file).ok()).collect::<String>()
-    };
     let bounds_disk = group.bounds_disk() && Disk::under(&fleet.dir).is_some();
     println!("disk: {bounds_disk}");
     for acu in [1.0, 2.5, 1.5] {
@@ -40,9 +32,11 @@ fn bounds_follow_capacity_and_no_group_is_left() {
             || (group.memory_limit().unwrap(), group.cpu_limit().unwrap()),
             |bounds| *bounds == expected,
         );
-        until("the disk's bound", disk_limit, |text| {
-            !bounds_disk || text.contains(&Bytes::mib(64).times(acu).0.to_string())
-        });
+        until(
+            "the disk's bound",
+            || disk_limit(&group),
+            |text| !bounds_disk || text.contains(&Bytes::mib(64).times(acu).0.to_string()),
+        );
         println!("bounded at {acu} ACU");
     }
     assert!(group.held_memory().unwrap() > Bytes::mib(16) && !group.cpu_used().unwrap().is_zero());

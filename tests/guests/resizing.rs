@@ -2,6 +2,7 @@
 
 use procfs::process::Process;
 use serde_json::json;
+use tidepool_cgroups::Disk;
 use tidepool_model::{Acu, Bytes};
 use tidepool_network::Tap;
 
@@ -23,6 +24,9 @@ fn memory_cpus_and_bounds_follow_capacity_and_a_partial_unplug_stays_reserved() 
         assert_eq!(group.memory_limit().unwrap(), machine.host_memory(plugged).round_down_to(Bytes(4096)));
         assert_eq!(group.cpu_limit().unwrap(), Some(acu * 0.5 + tidepool_qemu::cpu_overhead(machine.accelerator)));
         assert_mentions(shaping(), rate);
+        if given(group.bounds_disk() && Disk::under(&fleet.dir).is_some(), "a disk that the kernel can throttle") {
+            assert_mentions(disk_limit(&group), &Bytes::mib(64).times(acu).0.to_string());
+        }
     };
 
     let status = Process::new(guest.pid.0).unwrap().status().unwrap();

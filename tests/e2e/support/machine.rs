@@ -71,6 +71,13 @@ impl Pid {
     }
 }
 
+/// The kernel's own text for a group's bound on writes, on v1 or v2.
+pub fn disk_limit(group: &Group) -> String {
+    let files = ["io.max", "blkio.throttle.write_bps_device"];
+    let paths = group.directories().into_iter().flat_map(|dir| files.map(|file| dir.join(file)));
+    paths.filter_map(|path| std::fs::read_to_string(path).ok()).collect()
+}
+
 /// A process that is stopped when it is dropped.
 pub struct Daemon {
     child: Child,

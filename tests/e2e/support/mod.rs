@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 pub use api::Api;
 pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
-pub use machine::{Daemon, Pid, given, has_root, scratch_dir};
+pub use machine::{Daemon, Pid, disk_limit, given, has_root, scratch_dir};
 pub use sql::{Database, Load, Session, Writer};
 
 /// Far longer than anything takes. Tests do not time things; they only refuse to hang.
