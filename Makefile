@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build test test-quick test-full lint bench-elastic bench-migrate
+.PHONY: demo build test test-quick test-full lint bench-elastic bench-migrate bench-fleet
 
 demo:
 	scripts/setup.sh run
@@ -39,3 +39,7 @@ bench-elastic:
 bench-migrate:
 	scripts/setup.sh bench
 	$(CARGO) bench --locked --bench migrate -- $(ARGS)
+
+bench-fleet:
+	scripts/setup.sh run
+	$(CARGO) bench --locked --bench fleet -- $(if $(TRACE),--trace "$$TRACE") $(ARGS)

@@ -7,6 +7,7 @@ mod doctor;
 mod image;
 mod parts;
 mod signals;
+mod simulate;
 mod up;
 
 use std::io::{ErrorKind, Write};
@@ -33,6 +34,10 @@ enum Command {
     Demo,
     /// Check what this machine can do, and say how to mend what it cannot.
     Doctor(doctor::Arguments),
+    /// Run the sizing, the ledger and a fleet policy over a trace, or from a snapshot of a live fleet.
+    Simulate(Box<simulate::Arguments>),
+    /// Print a made-up trace to simulate.
+    GenerateTrace(simulate::generate::Arguments),
     /// The image that guests boot, for the QEMU driver.
     #[command(subcommand)]
     Image(image::Command),
@@ -50,6 +55,8 @@ fn main() -> ExitCode {
         Command::Up(arguments) => up::run(arguments, json),
         Command::Demo => demo::run(json),
         Command::Doctor(arguments) => doctor::run(&arguments, json),
+        Command::Simulate(arguments) => simulate::run(&arguments, json),
+        Command::GenerateTrace(arguments) => simulate::generate::run(&arguments, json),
         Command::Image(command) => image::run(command, json),
         Command::Client(command) => client::run(command, json),
         Command::Openapi => client::output::json(&tidepool_fleet_manager::openapi()),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tidepool_model::api::Stuck;
@@ -14,6 +14,7 @@ use tidepool_platform::{lock, now, secret};
 use tokio::sync::{Notify, watch};
 
 use crate::observed::Observed;
+use crate::reconcile::planner::Planner;
 use crate::sealing::Sealer;
 use crate::store::identity::{self, Identity};
 use crate::store::{self, Store, Writing, clusters, hosts, tenants};
@@ -26,7 +27,7 @@ const WARM_UP: Duration = Duration::from_secs(3);
 #[derive(Default)]
 pub struct Verdicts {
     pub pending: BTreeMap<InstanceId, Stuck>,
-    pub stuck: BTreeMap<HostId, Stuck>,
+    pub stuck: BTreeMap<HostId, Arc<Stuck>>,
     pub ration: BTreeSet<HostId>,
     /// When each host last turned down a new instance.
     pub refused_at: BTreeMap<HostId, Timestamp>,
@@ -46,6 +47,8 @@ pub struct Manager {
     pub reports: watch::Sender<()>,
     /// Wakes the reconciler.
     pub work: Notify,
+    /// Taken after the store's writing, where both are needed.
+    pub planner: tokio::sync::Mutex<Planner>,
     hosts_at_start: Vec<HostId>,
     observed: Mutex<Observed>,
     verdicts: Mutex<Verdicts>,
@@ -76,6 +79,7 @@ impl Manager {
         Ok(Self {
             observed: Mutex::new(Observed::new(*settings.fleet.silent_after)),
             verdicts: Mutex::default(),
+            planner: Planner::new(&settings).into(),
             settings,
             identity,
             store,

@@ -17,10 +17,10 @@ use tokio::sync::{Notify, mpsc, watch};
 use crate::driver::Driver;
 use crate::instance;
 use crate::journal::Journal;
-use crate::ledger::Ledger;
 use crate::peers::{Approach, Peers};
 use crate::state::InstanceDirs;
 use crate::volumes::Volumes;
+use tidepool_ledger::Ledger;
 
 /// How often buckets are looked at while someone waits for one.
 const SETTLE_EVERY: Duration = Duration::from_millis(50);

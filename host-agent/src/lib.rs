@@ -5,7 +5,6 @@ mod fleet;
 mod host;
 mod instance;
 mod journal;
-pub mod ledger;
 pub mod machine;
 mod peers;
 mod resumption;

@@ -8,7 +8,7 @@ use procfs::process::Process;
 use tidepool_model::{Acu, Bytes};
 
 use crate::Plan;
-use crate::sizing::KernelSample;
+use tidepool_sizing::KernelSample;
 
 /// An engine that has run for less than this has changed nothing else that matters.
 const NEGLIGIBLE_CPU: Duration = Duration::from_millis(2);

@@ -13,8 +13,8 @@ use tidepool_platform::process::Signal;
 use crate::agent_link::AgentLink;
 use crate::confinement::Confinement;
 use crate::engine_thread::Request;
-use crate::sizing::{EngineSample, InstanceSizer, Step};
 use crate::{Plan, RunDir, RunningEngine};
+use tidepool_sizing::{EngineSample, InstanceSizer, Step};
 
 pub(crate) const INBOX_SIZE: usize = 64;
 const BUSY_TICK: Duration = Duration::from_millis(100);

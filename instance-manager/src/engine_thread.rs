@@ -11,8 +11,8 @@ use tidepool_model::{Acu, Bytes};
 use crate::control::Event;
 use crate::engine::{self, Engine, Session};
 use crate::engine_process::EngineProcess;
-use crate::sizing::{CacheStep, MemoryPlan};
 use crate::{Plan, RunDir};
+use tidepool_sizing::{CacheStep, MemoryPlan};
 
 const CONNECT_EVERY: Duration = Duration::from_millis(5);
 const SLOWEST_CONNECT: Duration = Duration::from_millis(500);

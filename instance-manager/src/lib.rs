@@ -17,7 +17,6 @@ mod engine_thread;
 pub mod guest;
 pub mod launcher;
 mod plan;
-pub mod sizing;
 
 use std::io;
 use std::path::Path;

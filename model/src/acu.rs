@@ -27,7 +27,8 @@ impl Acu {
     /// The nearest milli-ACU. Negative values and NaN give zero.
     #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
     pub fn from_f64(acu: f64) -> Self {
-        Self((acu * 1000.0).round() as u32)
+        // `round` is a library call on most processors, and the simulator comes here a billion times.
+        Self((acu * 1000.0 + 0.5) as u32)
     }
 
     pub const fn milli(self) -> u32 {

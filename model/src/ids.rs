@@ -10,6 +10,10 @@ macro_rules! id {
         pub struct $name(String);
 
         impl $name {
+            pub fn numbered(number: usize) -> Self {
+                Self(number.to_string())
+            }
+
             pub fn as_str(&self) -> &str {
                 &self.0
             }

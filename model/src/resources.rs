@@ -126,6 +126,12 @@ impl AcuSize {
         self.disk.times(acu.as_f64())
     }
 
+    /// What a host of this size, network and disk I/O can supply of each resource.
+    pub fn host_limits(&self, size: Acu, network: Bytes, disk: Bytes) -> PerResource {
+        let network = self.acu_for(Resource::Network, network.as_f64());
+        PerResource { cpu: size, memory: size, network, disk: self.acu_for(Resource::Disk, disk.as_f64()) }
+    }
+
     /// The ACU that supplies `amount` of a resource: vCPUs, bytes, or bytes a second.
     pub fn acu_for(&self, resource: Resource, amount: f64) -> Acu {
         let per_acu = match resource {

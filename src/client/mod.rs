@@ -32,6 +32,8 @@ pub enum Command {
     Gateways,
     /// Print the fleet manager's Prometheus metrics.
     Metrics,
+    /// Print the fleet and its last week as JSON, for `tidepool simulate --snapshot`.
+    Snapshot,
 }
 
 pub fn run(command: Command, json: bool) -> Result<()> {
@@ -45,5 +47,6 @@ pub fn run(command: Command, json: bool) -> Result<()> {
         Command::Migrations(newest) => fleet::migrations(&newest, &session),
         Command::Gateways => fleet::gateways(&session),
         Command::Metrics => fleet::metrics(&session),
+        Command::Snapshot => output::line(session.api.get(&["snapshot"], &[])?),
     }
 }

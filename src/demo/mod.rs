@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use mysql::prelude::Queryable;
+use reqwest::Method;
 use serde::Serialize;
+use serde_json::json;
 use tidepool_model::Bytes;
 use tidepool_model::api::{Migration, Phase, Temperature, Usage};
 
@@ -19,7 +21,7 @@ const FLEET: [&str; 10] = [
     "--hosts",
     "3",
     "--host-acu",
-    "5",
+    "4.5",
     "--acu-memory",
     "512MiB",
     "--acu-cpu",
@@ -70,8 +72,10 @@ pub fn run(json: bool) -> Result<()> {
 }
 
 fn perform(stage: &mut Stage) -> Result<Measured> {
-    stage.say("Three hosts are up, each of 5 ACU. One ACU is 512 MiB and an eighth of a core here.");
+    stage.say("Three hosts are up, each of 4.5 ACU. One ACU is 512 MiB and an eighth of a core here.");
     stage.chapter("Creating three clusters. `shop` opts out of moves that would break its connections.");
+    stage.say("The fleet would spread them. Two hosts are cordoned meanwhile, so that the third can be seen to fill.");
+    set_spare_hosts(stage, "cordon")?;
     let shop = Database::create(stage, "shop", 3.0, false)?;
     let blog = Database::create(stage, "blog", 1.0, true)?;
     let reports = Database::create(stage, "reports", 1.0, true)?;
@@ -80,6 +84,7 @@ fn perform(stage: &mut Stage) -> Result<Measured> {
         database.fill()?;
     }
     stage.watch_until("the clusters to rest", |view| view.clusters.iter().all(|it| view.capacity(&it.name) == 0.5))?;
+    set_spare_hosts(stage, "uncordon")?;
 
     stage.chapter("One session opens a transaction on `shop`, and keeps it open. Then load arrives.");
     let mut session = shop.connect()?;
@@ -116,6 +121,11 @@ fn perform(stage: &mut Stage) -> Result<Measured> {
         acu_seconds_at_maximum,
         bounds_enforced: stage.view()?.hosts.iter().all(|host| host.bounds_enforced),
     })
+}
+
+fn set_spare_hosts(stage: &Stage, action: &str) -> Result<()> {
+    let set = |host| stage.api.call(Method::POST, &["hosts", host, action], &json!({})).map(drop);
+    ["host-2", "host-3"].into_iter().try_for_each(set)
 }
 
 fn grow(stage: &mut Stage, shop: &Database, session: &mut mysql::Conn) -> Result<(Growth, Readers)> {

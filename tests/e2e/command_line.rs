@@ -56,6 +56,7 @@ fn each_route_has_a_command() {
         ("events --limit 1", "tenant_changed"),
         ("metrics", "tidepool_host_heat"),
         ("doctor", "its 2 hosts report"),
+        ("snapshot", &shop.instance),
         ("openapi", "/v1/clusters"),
     ];
     for (command, expected) in commands {

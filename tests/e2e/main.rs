@@ -10,6 +10,7 @@ mod moves;
 mod pausing;
 mod resizing;
 mod session_memory;
+mod simulating;
 #[expect(dead_code, unused_imports, reason = "the tests of guests use the rest")]
 mod support;
 mod tenants;

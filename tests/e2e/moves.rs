@@ -9,8 +9,7 @@ use crate::support::*;
 #[test]
 fn a_hot_host_is_relieved_unasked_and_no_acknowledged_row_is_lost() {
     let fleet = Fleet::start("--hosts 2 --host-acu 4");
-    let clusters = ["shop", "blog"].map(|name| fleet.api.running(name, 0.5, 2.0));
-    assert_eq!(fleet.api.host_of(&clusters[0]), fleet.api.host_of(&clusters[1]));
+    let clusters = fleet.api.together_on_first_host(|| ["shop", "blog"].map(|name| fleet.api.running(name, 0.5, 2.0)));
     let writers = clusters.each_ref().map(Writer::start);
     let _loads = clusters.each_ref().map(Load::cpu);
 
@@ -19,7 +18,9 @@ fn a_hot_host_is_relieved_unasked_and_no_acknowledged_row_is_lost() {
         (&moved["phase"], &moved["from"], &moved["to"]),
         (&json!("completed"), &json!("host-1"), &json!("host-2"))
     );
-    assert_mentions(&moved["reason"], "host-1 is hot");
+    let reason = moved["reason"].as_str().unwrap();
+    assert!(reason.starts_with("host-1 is hot") || reason.starts_with("host-1 is filling"), "{reason}");
+    assert_eq!(moved["decision"]["policy"], "tidepool");
     assert_eq!(moved["decision"]["instances"]["ranked"][0]["id"], moved["instance"]);
     for cluster in &clusters {
         fleet.api.wait_for_capacity(cluster, 2.0);
@@ -33,7 +34,8 @@ fn a_hot_host_is_relieved_unasked_and_no_acknowledged_row_is_lost() {
 #[test]
 fn an_instance_without_connections_is_the_one_that_moves() {
     let fleet = Fleet::start("--hosts 2 --host-acu 4");
-    let (busy, idle) = (fleet.api.running("busy", 2.0, 3.0), fleet.api.running("idle", 1.0, 1.0));
+    let (busy, idle) =
+        fleet.api.together_on_first_host(|| (fleet.api.running("busy", 2.0, 3.0), fleet.api.running("idle", 1.0, 1.0)));
     let mut session = busy.connect().begin_work();
     fleet.api.wait_for_instance(&busy, "its connection to show", |instance| instance["connections"] == 1);
 
@@ -67,7 +69,8 @@ fn a_move_holds_new_connections_and_loads_the_hot_pages_again() {
 #[test]
 fn a_drain_empties_a_host_of_all_that_has_not_opted_out() {
     let fleet = Fleet::start("--hosts 2 --host-acu 4");
-    let (shop, bank) = (fleet.api.running("shop", 0.5, 1.0), fleet.api.running("bank", 0.5, 1.0));
+    let [shop, bank] =
+        fleet.api.together_on_first_host(|| ["shop", "bank"].map(|name| fleet.api.running(name, 0.5, 1.0)));
     fleet.api.change(&bank, json!({"allow_disruptive_moves": false}));
     let mut session = bank.connect().begin_work();
 

@@ -20,7 +20,8 @@ fn tenant(fleet: &Fleet, name: &str, quota_acu: f64) -> Api {
 fn one_tenant_can_neither_see_nor_change_anothers_cluster() {
     let fleet = Fleet::start("--hosts 2 --host-acu 4");
     let (acme, rival) = (tenant(&fleet, "acme", 8.0), tenant(&fleet, "rival", 8.0));
-    let (secret, own) = (acme.running("secret", 2.0, 3.0), rival.running("own", 1.0, 1.0));
+    let (secret, own) =
+        fleet.api.together_on_first_host(|| (acme.running("secret", 2.0, 3.0), rival.running("own", 1.0, 1.0)));
 
     for name in [&secret.name, &secret.id] {
         for route in ["GET {}", "PATCH {}", "DELETE {}", "GET {}/usage", "GET {}/events", "POST {}/restore"] {
@@ -38,6 +39,7 @@ fn one_tenant_can_neither_see_nor_change_anothers_cluster() {
         "POST /v1/tenants",
         "PATCH /v1/tenants/rival",
         "GET /metrics",
+        "GET /v1/snapshot",
         &migrate,
     ]) {
         rival.call(route, json!({})).refused(403, "forbidden", "operator");

@@ -2,9 +2,10 @@
 
 use tidepool_model::{Choice, Resource};
 
-use crate::choose::{Chooser, Rule, Score, require};
-use crate::heat::Load;
-use crate::{Fleet, Heat, Purpose};
+use crate::choose::{Chooser, Preferences, Rule, Score, require};
+use crate::gain::NO_DESTINATION;
+use crate::heat::{Load, Trouble};
+use crate::{Fleet, Purpose};
 
 const MOVING: Rule = Rule("moving", "already leaving");
 const OPTED_OUT: Rule = Rule("opted_out", "opted out of disruptive moves");
@@ -12,7 +13,10 @@ const MOVED_LATELY: Rule = Rule("moved_lately", "moved lately");
 const FAILED_LATELY: Rule = Rule("failed_lately", "its last move has just failed");
 const CANNOT_CONVERGE: Rule = Rule("cannot_converge", "not in a state to be moved");
 const NO_RELIEF: Rule = Rule("no_relief", "uses too little of the hot resource");
-const NO_DESTINATION: Rule = Rule("no_destination", "no other host can take it");
+
+const PREFERENCES: Preferences = [("no connections to break", 4), ("rarely moved", 2), ("a reader", 1)];
+/// Sparing those that have moved only makes for more moves of the wrong instances.
+const PREFERENCES_WITH_OUTLOOK: Preferences = [PREFERENCES[0], (PREFERENCES[1].0, 0), PREFERENCES[2]];
 
 /// Of the hot resource on its host.
 const LEAST_RELIEF: f64 = 0.01;
@@ -28,55 +32,56 @@ pub(crate) struct Departure {
     pub destinations: Option<Choice>,
 }
 
-impl Fleet<'_> {
-    /// `heat` is absent for a drain.
-    pub(crate) fn choose_departure(&self, host: usize, heat: Option<Heat>) -> Departure {
-        let mut chooser = Chooser::default();
+impl Fleet {
+    pub(crate) fn choose_departure(&self, host: usize, trouble: Trouble) -> Departure {
+        let mut chooser = Chooser::new(if self.outlook.is_some() { &PREFERENCES_WITH_OUTLOOK } else { &PREFERENCES });
+        let outlook = self.outlook.as_ref().filter(|_| trouble != Trouble::Draining && trouble.measured().is_none());
+        let gains = outlook.map(|outlook| self.gains(outlook, host));
+        let mut unplaced = None;
         for &instance in &self.tallies[host].residents {
-            chooser.weigh(instance, self.instances[instance].id.as_str(), self.weigh_departure(instance, host, heat));
+            let verdict = self.weigh_departure(instance, host, trouble).and_then(|score| {
+                gains.as_ref().map_or(Ok(score), |gain| gain(instance).map(|rank| Score { rank, ..score }))
+            });
+            unplaced = unplaced.or(verdict.is_err_and(|rule| rule == NO_DESTINATION).then_some(instance));
+            chooser.weigh(instance, self.instances[instance].id.as_str(), verdict);
         }
         // The destination is found first, so that nothing is evicted with nowhere to go.
-        let purpose = if heat.is_some() { Purpose::Relief } else { Purpose::Evacuation };
-        let (mut found, mut first_refusal) = (None, None);
-        let (winner, instances) = chooser.finish(|instance| match self.choose_destination(instance, purpose) {
-            (Some(destination), choice) => {
-                found.get_or_insert((destination, choice));
-                Ok(())
+        let purpose = if trouble == Trouble::Draining { Purpose::Evacuation } else { Purpose::Relief };
+        let (largest_room, mut first_refused) = (self.rooms.largest(), None);
+        let (winner, instances) = chooser.finish(|instance| {
+            let may_fit = self.instances[instance].reserved <= largest_room;
+            // A gain was reckoned with a destination.
+            if gains.is_some() || (may_fit && self.weigh_destinations(instance, purpose).best().is_some()) {
+                return Ok(());
             }
-            (None, choice) => {
-                first_refusal.get_or_insert(choice);
-                Err(NO_DESTINATION)
-            }
+            first_refused.get_or_insert(instance);
+            Err(NO_DESTINATION)
         });
-        let (destination, destinations) = found.unzip();
-        Departure { chosen: winner.zip(destination), instances, destinations: destinations.or(first_refusal) }
+        let (destination, destinations) =
+            winner.or(first_refused).or(unplaced).map(|it| self.choose_destination(it, purpose)).unzip();
+        Departure { chosen: winner.zip(destination.flatten()), instances, destinations }
     }
 
-    fn weigh_departure(&self, instance: usize, host: usize, heat: Option<Heat>) -> Result<Score, Rule> {
-        let (instance, host) = (&self.instances[instance], &self.hosts[host]);
+    fn weigh_departure(&self, index: usize, from: usize, trouble: Trouble) -> Result<Score, Rule> {
+        let (instance, host) = (&self.instances[index], &self.hosts[from]);
         let load = Load::of(instance);
-        let measured = heat.and_then(|heat| heat.measured);
+        let measured = trouble.measured();
         let relief = load.share(host, measured);
         let rested = instance.moved_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);
+        let draining = trouble == Trouble::Draining;
         // The fleet never breaks a guest's connections.
         let disruptive = host.hypervisor.is_none();
         require([
             (instance.moving_to.is_none() && !instance.departing, MOVING),
             (!instance.opted_out || !disruptive, OPTED_OUT),
-            (rested || heat.is_none(), MOVED_LATELY),
+            (rested || draining, MOVED_LATELY),
             (!instance.move_failed_lately(self.now), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),
-            (heat.is_none() || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
+            (draining || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
         ])?;
+        let meets = [instance.connections == 0 || !disruptive, instance.moves <= 1, instance.reader];
         let cost = [Resource::Memory, Resource::Network, Resource::Disk].map(|used| load.share(host, Some(used)));
         let dirtying = (instance.dirtied.as_f64() / self.bandwidth_of(host).as_f64().max(1.0)).min(1.0);
-        Ok(Score {
-            preferences: vec![
-                ("no connections to break", 4, instance.connections == 0 || !disruptive),
-                ("rarely moved", 2, instance.moves <= 1),
-                ("a reader", 1, instance.reader),
-            ],
-            rank: relief * (1.0 - DIRTYING_WEIGHT * dirtying) - COST_WEIGHT * cost.iter().sum::<f64>(),
-        })
+        Ok(Score { meets, rank: relief * (1.0 - DIRTYING_WEIGHT * dirtying) - COST_WEIGHT * cost.iter().sum::<f64>() })
     }
 }

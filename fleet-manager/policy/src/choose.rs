@@ -1,5 +1,7 @@
 //! The shape of every choice: a hard filter, a weighted sum of preferences, a numeric rank, and then the id.
 
+use std::cmp::Ordering;
+
 use tidepool_model::{Choice, Filtered, Scored};
 
 const EXAMPLES: usize = 5;
@@ -9,65 +11,112 @@ const RANKED: usize = 3;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rule(pub &'static str, pub &'static str);
 
+/// Each preference's wording and weight.
+pub type Preferences = [(&'static str, u32); 3];
+
+#[derive(Clone, Copy)]
 pub struct Score {
-    /// Each preference's wording, weight, and whether it is met.
-    pub preferences: Vec<(&'static str, u32, bool)>,
+    pub meets: [bool; 3],
     pub rank: f64,
 }
 
-#[derive(Default)]
-pub struct Chooser {
-    choice: Choice,
-    passed: Vec<(usize, Scored)>,
+struct Passed<'a> {
+    index: usize,
+    id: &'a str,
+    preference: u32,
+    score: Score,
 }
 
-impl Chooser {
-    pub fn weigh(&mut self, index: usize, id: &str, verdict: Result<Score, Rule>) {
-        self.choice.considered += 1;
+impl Passed<'_> {
+    /// The better is the less.
+    fn against(&self, other: &Self) -> Ordering {
+        let by_score = other.preference.cmp(&self.preference).then(other.score.rank.total_cmp(&self.score.rank));
+        by_score.then_with(|| self.id.cmp(other.id))
+    }
+}
+
+struct RuledOut<'a> {
+    rule: Rule,
+    count: usize,
+    examples: [&'a str; EXAMPLES],
+}
+
+/// It copies no text until a record is asked for.
+pub struct Chooser<'a> {
+    preferences: &'static Preferences,
+    considered: usize,
+    ruled_out: Vec<RuledOut<'a>>,
+    passed: Vec<Passed<'a>>,
+}
+
+impl<'a> Chooser<'a> {
+    pub fn new(preferences: &'static Preferences) -> Self {
+        Self { preferences, considered: 0, ruled_out: Vec::new(), passed: Vec::with_capacity(64) }
+    }
+
+    pub fn weigh(&mut self, index: usize, id: &'a str, verdict: Result<Score, Rule>) {
+        self.considered += 1;
         match verdict {
-            Ok(Score { preferences, rank }) => {
-                let met = || preferences.iter().filter(|(_, _, met)| *met);
-                let meets = met().map(|(wording, ..)| (*wording).to_owned()).collect();
-                let preference = met().map(|(_, weight, _)| weight).sum();
-                self.passed.push((index, Scored { id: id.to_owned(), meets, preference, rank }));
+            Ok(score) => {
+                let preference = self.met(score).map(|(_, weight)| weight).sum();
+                self.passed.push(Passed { index, id, preference, score });
             }
             Err(rule) => self.filter_out(id, rule),
         }
     }
 
+    /// Counts the rest of `all` options under one rule.
+    pub fn pass_over_the_rest(&mut self, all: usize, rule: Rule) {
+        if all > self.considered {
+            self.ruled_out.push(RuledOut { rule, count: all - self.considered, examples: [""; EXAMPLES] });
+            self.considered = all;
+        }
+    }
+
+    /// The winner and its rank, with no record.
+    pub fn best(&self) -> Option<(usize, f64)> {
+        self.passed.iter().min_by(|a, b| a.against(b)).map(|best| (best.index, best.score.rank))
+    }
+
     /// `last_filter` is costly, so it is put only to the best options, until enough have passed.
     pub fn finish(mut self, mut last_filter: impl FnMut(usize) -> Result<(), Rule>) -> (Option<usize>, Choice) {
         let mut passed = std::mem::take(&mut self.passed);
-        passed.sort_by(|(_, a), (_, b)| {
-            b.preference.cmp(&a.preference).then(b.rank.total_cmp(&a.rank)).then_with(|| a.id.cmp(&b.id))
-        });
-        let mut winner = None;
-        for (index, scored) in passed {
-            if self.choice.ranked.len() == RANKED {
+        passed.sort_unstable_by(Passed::against);
+        let (mut winner, mut ranked) = (None, Vec::new());
+        for Passed { index, id, preference, score } in passed {
+            if ranked.len() == RANKED {
                 break;
             }
             match last_filter(index) {
                 Ok(()) => {
                     winner.get_or_insert(index);
-                    self.choice.ranked.push(scored);
+                    let meets = self.met(score).map(|(wording, _)| wording.to_owned()).collect();
+                    ranked.push(Scored { id: id.to_owned(), meets, preference, rank: score.rank });
                 }
-                Err(rule) => self.filter_out(&scored.id, rule),
+                Err(rule) => self.filter_out(id, rule),
             }
         }
-        (winner, self.choice)
+        let filtered = self.ruled_out.iter().map(|RuledOut { rule: Rule(name, meaning), count, examples }| Filtered {
+            rule: (*name).into(),
+            meaning: (*meaning).into(),
+            count: *count,
+            examples: examples.iter().filter(|id| !id.is_empty()).map(|id| (*id).to_owned()).collect(),
+        });
+        (winner, Choice { considered: self.considered, filtered: filtered.collect(), ranked })
     }
 
-    fn filter_out(&mut self, id: &str, Rule(name, meaning): Rule) {
-        let filtered = &mut self.choice.filtered;
-        let position = filtered.iter().position(|seen| seen.rule == name).unwrap_or_else(|| {
-            filtered.push(Filtered { rule: name.into(), meaning: meaning.into(), count: 0, examples: Vec::new() });
-            filtered.len() - 1
+    fn met(&self, score: Score) -> impl Iterator<Item = (&'static str, u32)> + use<> {
+        self.preferences.iter().zip(score.meets).filter(|((_, weight), met)| *met && *weight > 0).map(|(it, _)| *it)
+    }
+
+    fn filter_out(&mut self, id: &'a str, rule: Rule) {
+        let position = self.ruled_out.iter().position(|seen| seen.rule.0 == rule.0).unwrap_or_else(|| {
+            self.ruled_out.push(RuledOut { rule, count: 0, examples: [""; EXAMPLES] });
+            self.ruled_out.len() - 1
         });
-        let entry = &mut filtered[position];
+        let entry = &mut self.ruled_out[position];
+        entry.examples.get_mut(entry.count).into_iter().for_each(|example| *example = id);
         entry.count += 1;
-        if entry.examples.len() < EXAMPLES {
-            entry.examples.push(id.to_owned());
-        }
     }
 }
 

@@ -2,9 +2,10 @@
 
 use tidepool_model::{Acu, Choice, HostId};
 
-use crate::choose::{Chooser, Rule, Score, require};
+use crate::choose::{Chooser, Preferences, Rule, Score, require};
 use crate::heat::Load;
-use crate::{Fleet, Schedule, Way};
+use crate::outlook::Mover;
+use crate::{Fleet, Host, Schedule, Way};
 
 const SAME_HOST: Rule = Rule("same_host", "the instance is there already");
 const SILENT: Rule = Rule("silent", "not heard from");
@@ -12,9 +13,21 @@ const CORDONED: Rule = Rule("cordoned", "cordoned or draining");
 const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
-const TOO_SLOW: Rule = Rule("cannot_converge", "the instance changes memory much faster than it could be sent");
+const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
+const NOT_SHORTLISTED: Rule = Rule("not_shortlisted", "not among the likeliest hosts, by their room");
+const OUT_OF_REACH: Rule = Rule("out_of_reach", "silent, cordoned, too full or in another storage domain");
+
+const PREFERENCES: Preferences = [
+    ("apart from its cluster's other hosts", 4),
+    ("apart from its cluster's other failure domains", 2),
+    ("no recent failure", 1),
+];
+
+/// In a large fleet the search ends once this many hosts have met every preference, or the second figure have passed.
+const SHORTLIST: usize = 32;
+const LONGEST_LIST: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose<'a> {
@@ -27,23 +40,42 @@ pub enum Purpose<'a> {
     Named(&'a HostId),
 }
 
-impl Fleet<'_> {
+impl Fleet {
     pub(crate) fn choose_destination(&self, instance: usize, purpose: Purpose<'_>) -> (Option<usize>, Choice) {
-        let mut chooser = Chooser::default();
-        let source = self.host_of(instance);
-        for (index, host) in self.hosts.iter().enumerate() {
-            if !matches!(purpose, Purpose::Named(named) if *named != host.id) {
-                let verdict =
-                    self.admit(instance, source, index, purpose).map(|after| self.score(instance, index, after));
-                chooser.weigh(index, host.id.as_str(), verdict);
-            }
+        self.weigh_destinations(instance, purpose).finish(|_| Ok(()))
+    }
+
+    pub(crate) fn weigh_destinations(&self, instance: usize, purpose: Purpose<'_>) -> Chooser<'_> {
+        let mut chooser = Chooser::new(&PREFERENCES);
+        let cluster = self.cluster_hosts.get(&self.instances[instance].cluster).into_iter().flatten();
+        let kin: Vec<_> = cluster.filter(|(other, _)| *other != instance).map(|(_, host)| *host).collect();
+        let mover = self.outlook.as_ref().map(|outlook| outlook.mover(instance));
+        // Says whether the host is as good as any in its preferences.
+        let mut weigh = |index: usize| {
+            let verdict =
+                self.admit(instance, index, purpose).map(|after| self.score(index, after, &kin, mover.as_ref()));
+            chooser.weigh(index, self.hosts[index].id.as_str(), verdict);
+            verdict.ok().map(|score| score.meets == [true; 3])
+        };
+        if let Purpose::Named(named) = purpose {
+            self.host_index.get(named).map(|&index| weigh(index));
+        } else if !self.rooms.is_indexed() {
+            (0..self.hosts.len()).for_each(|index| _ = weigh(index));
+        } else {
+            let mut hosts = self.rooms.with_room(self.instances[instance].reserved, self.bound_to(instance));
+            // Best fit looks among the fullest hosts, and the outlook among the emptiest.
+            let likeliest =
+                std::iter::from_fn(|| if self.outlook.is_some() { hosts.next_back() } else { hosts.next() });
+            likeliest.filter_map(weigh).take(LONGEST_LIST).filter(|ideal| *ideal).take(SHORTLIST).for_each(drop);
+            let rule = if chooser.best().is_some() { NOT_SHORTLISTED } else { OUT_OF_REACH };
+            chooser.pass_over_the_rest(self.hosts.len(), rule);
         }
-        chooser.finish(|_| Ok(()))
+        chooser
     }
 
     /// The host's load with the instance, if it may go there.
-    fn admit(&self, instance: usize, source: Option<usize>, index: usize, purpose: Purpose<'_>) -> Result<Load, Rule> {
-        let way = self.way(instance, index);
+    pub(crate) fn admit(&self, instance: usize, index: usize, purpose: Purpose<'_>) -> Result<Load, Rule> {
+        let (way, source) = (self.way(instance, index), self.seats[instance].host);
         let (instance, host, tally) = (&self.instances[instance], &self.hosts[index], &self.tallies[index]);
         let after = tally.load.plus(Load::of(instance));
         let may_be_hot = match purpose {
@@ -62,30 +94,29 @@ impl Fleet<'_> {
         require([
             (host.free_disk >= self.settings.fleet.min_free_disk + tally.mirrored + way.disk_needed(instance), NO_DISK),
             // For heat, another instance may do as well. One that must leave is throttled instead.
-            (purpose != Purpose::Relief || way.converges(instance), TOO_SLOW),
+            (purpose != Purpose::Relief || way.converges(instance, &self.settings), TOO_SLOW),
             (source.is_none_or(|source| is_free(index) && (way == Way::Restart || is_free(source))), NO_BANDWIDTH),
             (after.reserved <= host.size, NO_ROOM),
-            (may_be_hot || after.heat(host).share <= self.settings.fleet.hot_threshold, WOULD_BE_HOT),
+            (may_be_hot || self.stays_cool(host, after, purpose), WOULD_BE_HOT),
         ])?;
         Ok(after)
     }
 
-    fn score(&self, instance: usize, index: usize, after: Load) -> Score {
+    fn stays_cool(&self, host: &Host, after: Load, purpose: Purpose<'_>) -> bool {
+        let hot = self.settings.fleet.hot_threshold;
+        let most = if purpose == Purpose::Placement { hot } else { self.fullest() };
+        after.share(host, None) <= most && after.io_heat(host).share <= hot
+    }
+
+    /// `kin` are the hosts of its cluster's other instances.
+    fn score(&self, index: usize, after: Load, kin: &[usize], mover: Option<&Mover>) -> Score {
         let host = &self.hosts[index];
-        let cluster = self.cluster_hosts.get(&self.instances[instance].cluster).into_iter().flatten();
-        let mut others = cluster.filter(|(other, _)| *other != instance).map(|(_, host)| *host);
-        Score {
-            preferences: vec![
-                ("apart from its cluster's other hosts", 4, others.clone().all(|other| other != index)),
-                (
-                    "apart from its cluster's other failure domains",
-                    2,
-                    others.all(|other| self.hosts[other].failure_domain != host.failure_domain),
-                ),
-                ("no recent failure", 1, !host.failed_lately),
-            ],
+        let is_apart = kin.iter().all(|other| self.hosts[*other].failure_domain != host.failure_domain);
+        let rank = match self.outlook.as_ref().zip(mover) {
+            Some((outlook, mover)) => -outlook.added_risk(mover, index, host.size, outlook.risk(index, host.size)),
             // Best fit leaves some hosts empty enough for a large instance.
-            rank: after.heat(host).share / self.settings.fleet.hot_threshold * after.balance(host),
-        }
+            None => after.heat(host).share / self.settings.fleet.hot_threshold * after.balance(host),
+        };
+        Score { meets: [!kin.contains(&index), is_apart, !host.failed_lately], rank }
     }
 }

@@ -1,30 +1,19 @@
-//! A snapshot with each host's load added up. Every decision is entered at once, so the next one counts it.
+//! What the policy knows, with each host's load added up. It is told of changes, and works only on those.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap};
 
-use tidepool_model::api::Stuck;
-use tidepool_model::settings::Settings;
-use tidepool_model::{Acu, Bytes, Choice, ClusterId, Decision, HostId, InstanceId, Timestamp};
+use tidepool_model::settings::{PolicyName, Settings};
+use tidepool_model::{Acu, Bytes, ClusterId, HostId, InstanceId, Timestamp};
 
 use crate::heat::Load;
-use crate::{Heat, Host, Instance, Purpose, Snapshot, Way};
+use crate::outlook::{Outlook, Weights};
+use crate::relief::Verdict;
+use crate::rooms::Rooms;
+use crate::{Heat, Host, Instance, Peaks, Reading, Snapshot};
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Placement {
-    pub host: HostId,
-    pub reserve: Acu,
-    pub way: Way,
-    /// Names no other instance, so a tenant may read it.
-    pub reason: String,
-    pub decision: Decision,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Move {
-    pub instance: InstanceId,
-    pub from: HostId,
-    pub to: Placement,
-}
+/// Stands for an instance until that is removed, and saves looking it up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub(crate) usize);
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tally {
@@ -35,49 +24,161 @@ pub(crate) struct Tally {
     /// Volumes that are on their way here.
     pub mirrored: Bytes,
     pub residents: Vec<usize>,
+    pub verdict: Option<Verdict>,
+    changed: bool,
 }
 
-pub struct Fleet<'a> {
+/// Where an instance is counted.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Seat {
+    pub host: Option<usize>,
+    pub moving_to: Option<usize>,
+    mirrored: Bytes,
+}
+
+// The maps are only looked into, so their order decides nothing.
+pub struct Fleet {
     pub(crate) now: Timestamp,
-    pub(crate) settings: &'a Settings,
+    pub(crate) settings: Settings,
     pub(crate) hosts: Vec<Host>,
-    pub(crate) instances: Vec<Instance>,
     pub(crate) tallies: Vec<Tally>,
+    pub(crate) instances: Vec<Instance>,
+    pub(crate) seats: Vec<Seat>,
     /// The hosts that each cluster's instances are on, or are going to.
-    pub(crate) cluster_hosts: BTreeMap<ClusterId, Vec<(usize, usize)>>,
+    pub(crate) cluster_hosts: HashMap<ClusterId, Vec<(usize, usize)>>,
     /// An operator would rather have this instance restarted than not moved.
     pub(crate) forced: Option<usize>,
-    host_index: BTreeMap<HostId, usize>,
-    instance_index: BTreeMap<InstanceId, usize>,
+    pub(crate) rooms: Rooms,
+    /// Absent under a policy that goes by the present alone.
+    pub(crate) outlook: Option<Outlook>,
+    /// The hosts that the next round must look at.
+    pub(crate) watched: BTreeSet<usize>,
+    pub(crate) host_index: HashMap<HostId, usize>,
+    instance_index: HashMap<InstanceId, usize>,
+    vacant: Vec<usize>,
+    changed: Vec<usize>,
 }
 
-impl<'a> Fleet<'a> {
-    pub fn new(Snapshot { now, hosts, instances }: Snapshot, settings: &'a Settings) -> Self {
+impl Fleet {
+    pub fn new(snapshot: Snapshot, settings: &Settings) -> Self {
+        Self::with_weights(snapshot, settings, Weights::default())
+    }
+
+    pub fn with_weights(snapshot: Snapshot, settings: &Settings, weights: Weights) -> Self {
+        let outlook = || Outlook::new(snapshot.now, weights, settings.fleet.critical_threshold);
         let mut fleet = Self {
-            now,
-            settings,
-            tallies: vec![Tally::default(); hosts.len()],
-            cluster_hosts: BTreeMap::new(),
+            now: snapshot.now,
+            settings: settings.clone(),
+            hosts: Vec::new(),
+            tallies: Vec::new(),
+            instances: Vec::new(),
+            seats: Vec::new(),
+            cluster_hosts: HashMap::new(),
             forced: None,
-            host_index: hosts.iter().enumerate().map(|(index, host)| (host.id.clone(), index)).collect(),
-            instance_index: instances.iter().enumerate().map(|(index, it)| (it.id.clone(), index)).collect(),
-            hosts,
-            instances,
+            rooms: Rooms::default(),
+            outlook: (settings.fleet.policy == PolicyName::Tidepool).then(outlook),
+            watched: BTreeSet::new(),
+            host_index: HashMap::new(),
+            instance_index: HashMap::new(),
+            vacant: Vec::new(),
+            changed: Vec::new(),
         };
-        for index in 0..fleet.instances.len() {
-            let Some(host) = fleet.host_of(index) else { continue };
-            fleet.enter_resident(index, host);
-            let instance = &fleet.instances[index];
-            let moving = instance.moving_to.as_ref().and_then(|(to, acu)| Some((*fleet.host_index.get(to)?, *acu)));
-            match moving {
-                Some((to, reserved)) => fleet.enter_move(index, host, to, reserved),
-                None if instance.departing => {
-                    fleet.tallies[host].leaving = fleet.tallies[host].leaving.plus(Load::of(instance));
-                }
-                None => {}
+        fleet.refresh(snapshot);
+        fleet
+    }
+
+    /// Takes in whatever differs. Only the instances' histories outlast it, so a decision that was not carried out
+    /// is forgotten.
+    pub fn refresh(&mut self, Snapshot { now, hosts, instances }: Snapshot) {
+        self.advance(now);
+        let listed: BTreeSet<_> = hosts.into_iter().map(|host| self.set_host(host)).collect();
+        for gone in (0..self.hosts.len()).filter(|host| !listed.contains(host)) {
+            self.set_host(Host { alive: false, ..self.hosts[gone].clone() });
+        }
+        let mut unlisted = vec![true; self.instances.len()];
+        self.vacant.iter().for_each(|&index| unlisted[index] = false);
+        for instance in instances {
+            let Key(index) = self.set_instance(instance);
+            unlisted.get_mut(index).into_iter().for_each(|unlisted| *unlisted = false);
+        }
+        (0..unlisted.len()).filter(|&index| unlisted[index]).for_each(|index| self.remove(Key(index)));
+    }
+
+    pub fn advance(&mut self, now: Timestamp) {
+        self.now = now;
+        self.outlook.iter_mut().for_each(|outlook| outlook.advance(now));
+    }
+
+    /// Adds a host or replaces it, and gives its place in the order of their adding.
+    pub fn set_host(&mut self, host: Host) -> usize {
+        let index = *self.host_index.entry(host.id.clone()).or_insert(self.hosts.len());
+        match self.hosts.get_mut(index) {
+            Some(known) if *known == host => return index,
+            Some(known) => *known = host,
+            None => {
+                self.hosts.push(host);
+                self.tallies.push(Tally::default());
+                self.outlook.iter_mut().for_each(Outlook::add_host);
             }
         }
-        fleet
+        self.rooms.set_domain(index, &self.hosts[index].storage_domain);
+        self.touch(index);
+        index
+    }
+
+    /// Adds an instance or replaces it. Its hosts must have been added.
+    pub fn set_instance(&mut self, instance: Instance) -> Key {
+        if let Some(&index) = self.instance_index.get(&instance.id) {
+            if self.instances[index] != instance {
+                self.change(index, |known| *known = instance);
+            }
+            return Key(index);
+        }
+        let index = self.vacant.pop().unwrap_or(self.instances.len());
+        self.instance_index.insert(instance.id.clone(), index);
+        self.outlook.iter_mut().for_each(|outlook| outlook.begin(index, &instance));
+        match self.instances.get_mut(index) {
+            Some(vacated) => *vacated = instance,
+            None => {
+                self.instances.push(instance);
+                self.seats.push(Seat::default());
+            }
+        }
+        self.seat(index);
+        Key(index)
+    }
+
+    pub fn remove(&mut self, Key(index): Key) {
+        self.unseat(index);
+        self.instance_index.remove(&self.instances[index].id);
+        self.vacant.push(index);
+    }
+
+    /// The quick way to tell of an instance whose figures alone have changed.
+    pub fn measure(&mut self, Key(index): Key, reading: Reading) {
+        let set = |it: &mut Instance| {
+            Reading {
+                reserved: it.reserved,
+                capacity: it.capacity,
+                wanted: it.wanted,
+                used: it.used,
+                dirtied: it.dirtied,
+            } = reading;
+        };
+        let (Seat { host, moving_to, .. }, instance) = (self.seats[index], &mut self.instances[index]);
+        let Some(host) = host.filter(|_| moving_to.is_none() && !instance.departing) else {
+            return self.change(index, set);
+        };
+        let before = Load::of(instance);
+        set(instance);
+        self.tallies[host].load = self.tallies[host].load.minus(before).plus(Load::of(instance));
+        self.observe(index, Some(host));
+        self.touch(host);
+    }
+
+    /// Tells of an instance's peaks before some moment.
+    pub fn recall(&mut self, Key(index): Key, before: Timestamp, peaks: &Peaks) {
+        self.outlook.iter_mut().for_each(|outlook| outlook.recall(index, before, peaks));
     }
 
     /// A host's present heat, with all that it holds.
@@ -85,123 +186,97 @@ impl<'a> Fleet<'a> {
         self.host_index.get(host).map(|&host| self.tallies[host].load.heat(&self.hosts[host]))
     }
 
-    /// Chooses the first host of an instance that has none.
-    pub fn place(&mut self, instance: &InstanceId) -> Result<Placement, Stuck> {
-        let index = self.known(instance)?;
-        let (host, choice) = self.choose_destination(index, Purpose::Placement);
-        let Some(host) = host else { return Err(self.nowhere(index, choice)) };
-        let placement = self.placement(index, host, String::new(), None, choice);
-        self.instances[index].host = Some(placement.host.clone());
-        self.enter_resident(index, host);
-        Ok(placement)
+    pub fn key(&self, instance: &InstanceId) -> Option<Key> {
+        self.instance_index.get(instance).copied().map(Key)
     }
 
-    /// Checks the host that an operator named for an instance, or chooses one.
-    pub fn move_on_request(&mut self, instance: &InstanceId, to: Option<&HostId>, force: bool) -> Result<Move, Stuck> {
-        let index = self.known(instance)?;
-        let mut attempt = |forced| {
-            self.forced = forced;
-            self.move_off(index, to.map_or(Purpose::Evacuation, Purpose::Named), "An operator asked for it. ")
-        };
-        attempt(None).or_else(|stuck| if force { attempt(Some(index)) } else { Err(stuck) })
+    pub(crate) fn change(&mut self, index: usize, change: impl FnOnce(&mut Instance)) {
+        let host = self.seats[index].host;
+        self.unseat(index);
+        change(&mut self.instances[index]);
+        self.observe(index, host);
+        self.seat(index);
     }
 
-    /// For an instance whose host has no room to start it. It has no connections to break, so it cannot opt out.
-    pub fn start_elsewhere(&mut self, instance: &InstanceId) -> Option<Move> {
-        let index = self.known(instance).ok()?;
-        let instance = &self.instances[index];
-        if instance.moving_to.is_some() || instance.move_failed_lately(self.now) {
-            return None;
-        }
-        self.move_off(index, Purpose::Evacuation, "Its host had no room to start it. ").ok()
+    fn observe(&mut self, index: usize, host: Option<usize>) {
+        let seconds_per_acu = host.and_then(|host| self.seconds_per_acu(host));
+        self.outlook.iter_mut().for_each(|outlook| outlook.observe(index, &self.instances[index], seconds_per_acu));
     }
 
-    fn move_off(&mut self, index: usize, purpose: Purpose<'_>, cause: &str) -> Result<Move, Stuck> {
-        let from = self.host_of(index).ok_or_else(|| self.stuck("the instance has no host".into(), None, None))?;
-        match self.choose_destination(index, purpose) {
-            (Some(host), choice) => {
-                let placement = self.placement(index, host, cause.to_owned(), None, choice);
-                Ok(self.begin_move(index, from, host, placement))
+    /// Brings the index up to date with the hosts that have changed, and has the next round look at them.
+    pub(crate) fn catch_up(&mut self) {
+        while let Some(index) = self.changed.pop() {
+            self.tallies[index].changed = false;
+            self.rooms.set(index, self.room(index));
+            if self.trouble(index).is_some() {
+                self.watched.insert(index);
             }
-            (None, choice) => Err(self.nowhere(index, choice)),
         }
     }
 
-    pub(crate) fn host_of(&self, instance: usize) -> Option<usize> {
-        self.host_index.get(self.instances[instance].host.as_ref()?).copied()
+    /// What a host can take and not be hot. `None` if it takes nothing.
+    fn room(&self, index: usize) -> Option<Acu> {
+        let (host, reserved) = (&self.hosts[index], self.tallies[index].load.reserved);
+        let cool = if reserved == Acu::ZERO { host.size } else { host.size.times(self.fullest()) };
+        host.takes_instances().then_some(cool - reserved)
     }
 
-    pub(crate) fn begin_move(&mut self, instance: usize, from: usize, to: usize, placement: Placement) -> Move {
-        self.instances[instance].moving_to = Some((placement.host.clone(), placement.reserve));
-        self.enter_move(instance, from, to, placement.reserve);
-        Move { instance: self.instances[instance].id.clone(), from: self.hosts[from].id.clone(), to: placement }
-    }
-
-    pub(crate) fn placement(
-        &self,
-        instance: usize,
-        host: usize,
-        preamble: String,
-        instances: Option<Choice>,
-        destinations: Choice,
-    ) -> Placement {
-        let way = self.way(instance, host).unwrap_or(Way::Restart);
-        let (instance, tally, host) = (&self.instances[instance], &self.tallies[host], &self.hosts[host]);
-        let after = tally.load.plus(Load::of(instance)).heat(host).describe(host);
-        let fitting = destinations.considered - destinations.filtered.iter().map(|rule| rule.count).sum::<usize>();
-        let among = match fitting {
-            1 if destinations.considered == 1 => "had room".to_owned(),
-            1 => "was the only host that could take it".to_owned(),
-            _ => format!("was the best fit of {fitting} hosts"),
-        };
-        Placement {
-            host: host.id.clone(),
-            // A guest arrives with all the memory that it has.
-            reserve: if way == Way::Restart { instance.capacity } else { instance.reserved.max(Acu::STEP) },
-            way,
-            reason: format!("{preamble}{} {among}, and then has {after}.", host.id),
-            decision: self.decision(instances, Some(destinations)),
+    fn touch(&mut self, host: usize) {
+        if !std::mem::replace(&mut self.tallies[host].changed, true) {
+            self.changed.push(host);
         }
-    }
-
-    pub(crate) fn stuck(&self, reason: String, instances: Option<Choice>, destinations: Option<Choice>) -> Stuck {
-        Stuck { reason, decision: self.decision(instances, destinations).into() }
-    }
-
-    fn nowhere(&self, instance: usize, choice: Choice) -> Stuck {
-        let reason = match choice.considered {
-            0 => "no host has joined the fleet".to_owned(),
-            _ => format!("no host can take {} ACU: {}", self.instances[instance].reserved, choice.summary()),
-        };
-        self.stuck(reason, None, Some(choice))
-    }
-
-    fn decision(&self, instances: Option<Choice>, destinations: Option<Choice>) -> Decision {
-        Decision { policy: self.settings.fleet.policy.to_string(), instances, destinations }
-    }
-
-    fn known(&self, instance: &InstanceId) -> Result<usize, Stuck> {
-        self.instance_index.get(instance).copied().ok_or_else(|| self.stuck("no such instance".into(), None, None))
-    }
-
-    fn enter_resident(&mut self, index: usize, host: usize) {
-        let (instance, tally) = (&self.instances[index], &mut self.tallies[host]);
-        tally.load = tally.load.plus(Load::of(instance));
-        tally.residents.push(index);
-        self.cluster_hosts.entry(instance.cluster.clone()).or_default().push((index, host));
     }
 
     /// A move holds both of its hosts until it ends.
-    fn enter_move(&mut self, index: usize, from: usize, to: usize, reserved: Acu) {
+    fn seat(&mut self, index: usize) {
         let instance = &self.instances[index];
-        self.tallies[from].leaving = self.tallies[from].leaving.plus(Load::of(instance));
-        self.tallies[to].load = self.tallies[to].load.plus(Load { reserved, used: instance.used });
-        if self.hosts[from].storage_domain != self.hosts[to].storage_domain {
-            self.tallies[to].mirrored = self.tallies[to].mirrored + instance.volume;
+        let Some(&host) = instance.host.as_ref().and_then(|host| self.host_index.get(host)) else { return };
+        let moving_to = instance.moving_to.as_ref().and_then(|(to, _)| self.host_index.get(to)).copied();
+        let is_mirrored = moving_to.is_some_and(|to| self.hosts[to].storage_domain != self.hosts[host].storage_domain);
+        let mirrored = if is_mirrored { instance.volume } else { Bytes::ZERO };
+        self.seats[index] = Seat { host: Some(host), moving_to, mirrored };
+        self.tallies[host].residents.push(index);
+        let places = [Some(host), moving_to].into_iter().flatten().map(|host| (index, host));
+        self.cluster_hosts.entry(instance.cluster.clone()).or_default().extend(places);
+        let ends_on = moving_to.or((!instance.departing).then_some(host));
+        self.outlook.iter_mut().for_each(|outlook| outlook.count_on(index, ends_on));
+        self.count(index, Load::plus);
+        if let Some(to) = moving_to {
+            self.tallies[to].mirrored = self.tallies[to].mirrored + mirrored;
+            [host, to].into_iter().for_each(|host| self.tallies[host].moves_in_flight += 1);
         }
-        for host in [from, to] {
-            self.tallies[host].moves_in_flight += 1;
+    }
+
+    fn unseat(&mut self, index: usize) {
+        let Seat { host: Some(host), moving_to, mirrored } = self.seats[index] else { return };
+        self.count(index, Load::minus);
+        if let Some(to) = moving_to {
+            self.tallies[to].mirrored = self.tallies[to].mirrored - mirrored;
+            [host, to].into_iter().for_each(|host| self.tallies[host].moves_in_flight -= 1);
         }
-        self.cluster_hosts.entry(instance.cluster.clone()).or_default().push((index, to));
+        self.outlook.iter_mut().for_each(|outlook| outlook.count_on(index, None));
+        self.tallies[host].residents.retain(|resident| *resident != index);
+        let cluster = &self.instances[index].cluster;
+        self.cluster_hosts.get_mut(cluster).into_iter().for_each(|places| places.retain(|(other, _)| *other != index));
+        if self.cluster_hosts.get(cluster).is_some_and(Vec::is_empty) {
+            self.cluster_hosts.remove(cluster);
+        }
+        self.seats[index] = Seat::default();
+    }
+
+    fn count(&mut self, index: usize, with: fn(Load, Load) -> Load) {
+        let (Seat { host: Some(host), moving_to, .. }, instance) = (self.seats[index], &self.instances[index]) else {
+            return;
+        };
+        let (load, tally) = (Load::of(instance), &mut self.tallies[host]);
+        tally.load = with(tally.load, load);
+        if moving_to.is_some() || instance.departing {
+            tally.leaving = with(tally.leaving, load);
+        }
+        if let Some((to, &(_, reserved))) = moving_to.zip(instance.moving_to.as_ref()) {
+            self.tallies[to].load = with(self.tallies[to].load, Load { reserved, ..load });
+            self.touch(to);
+        }
+        self.touch(host);
     }
 }

@@ -1,10 +1,17 @@
-//! What the policy is told.
+//! What the policy is told. Hosts and instances are stored in a `Capture`, so a new field needs a default.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tidepool_model::protocol::host::Hypervisor;
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Timestamp};
 
+use crate::Heat;
+use crate::heat::Load;
+
+/// The time in which `Instance::moves` counts.
+pub const MOVES_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 const RETRY_MOVE_AFTER: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -14,14 +21,30 @@ pub struct Snapshot {
     pub instances: Vec<Instance>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Snapshot {
+    /// Each host's present heat, with all that it holds or has promised.
+    pub fn heats(&self) -> BTreeMap<HostId, Heat> {
+        let mut loads = BTreeMap::<_, Load>::new();
+        for instance in &self.instances {
+            let arriving = instance.moving_to.as_ref().map(|(to, reserved)| (to, *reserved));
+            for (host, reserved) in instance.host.iter().map(|host| (host, instance.reserved)).chain(arriving) {
+                let load = loads.entry(host).or_default();
+                *load = load.plus(Load { reserved, used: instance.used });
+            }
+        }
+        self.hosts.iter().map(|host| (host.id.clone(), loads.remove(&host.id).unwrap_or_default().heat(host))).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Schedule {
     Open,
     Cordoned,
     Draining,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Host {
     pub id: HostId,
     pub size: Acu,
@@ -41,7 +64,14 @@ pub struct Host {
     pub failed_lately: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Host {
+    pub(crate) fn takes_instances(&self) -> bool {
+        self.alive && self.schedule == Schedule::Open
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Activity {
     /// It may have sessions.
     Awake,
@@ -50,7 +80,7 @@ pub enum Activity {
     Down,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: InstanceId,
     pub cluster: ClusterId,
@@ -66,6 +96,10 @@ pub struct Instance {
     pub reserved: Acu,
     /// What it starts at on another host: its reservation without the headroom.
     pub capacity: Acu,
+    /// The capacity that it asks for, which a full host may not have granted.
+    pub wanted: Acu,
+    /// Its cluster's `max_acu`.
+    pub max: Acu,
     pub used: PerResource,
     pub connections: u32,
     pub activity: Activity,
@@ -81,6 +115,16 @@ pub struct Instance {
     pub moves: u32,
     pub moved_at: Option<Timestamp>,
     pub move_failed_at: Option<Timestamp>,
+}
+
+/// The figures of an instance that change all the time.
+#[derive(Clone, Copy, Debug)]
+pub struct Reading {
+    pub reserved: Acu,
+    pub capacity: Acu,
+    pub wanted: Acu,
+    pub used: PerResource,
+    pub dirtied: Bytes,
 }
 
 impl Instance {

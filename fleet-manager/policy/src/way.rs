@@ -1,6 +1,7 @@
 //! How an instance would get from one host to another.
 
-use tidepool_model::Bytes;
+use tidepool_model::settings::Settings;
+use tidepool_model::{Bytes, Resource};
 
 use crate::choose::{Rule, require};
 use crate::{Activity, Fleet, Host, Instance};
@@ -27,8 +28,11 @@ pub enum Way {
 }
 
 impl Way {
-    pub(crate) fn converges(self, instance: &Instance) -> bool {
-        !matches!(self, Self::Live { bandwidth, .. } if instance.dirtied > bandwidth.times(MOST_DIRTYING))
+    pub(crate) fn converges(self, instance: &Instance, settings: &Settings) -> bool {
+        let Self::Live { bandwidth, .. } = self else { return true };
+        let to_send = settings.acu.memory_of(instance.reserved) + self.disk_needed(instance);
+        instance.dirtied <= bandwidth.times(MOST_DIRTYING)
+            && to_send <= bandwidth.times(settings.moves.copy_deadline.as_secs_f64())
     }
 
     pub(crate) fn disk_needed(self, instance: &Instance) -> Bytes {
@@ -36,14 +40,34 @@ impl Way {
     }
 }
 
-impl Fleet<'_> {
+impl Fleet {
     /// Each move has an equal part of a host's budget, so that together they never exceed it.
     pub(crate) fn bandwidth_of(&self, host: &Host) -> Bytes {
         host.move_bandwidth.times(1.0 / f64::from(self.settings.moves.per_host))
     }
 
+    /// How long a live move off this host takes for each ACU, if its instances move live.
+    pub(crate) fn seconds_per_acu(&self, host: usize) -> Option<f64> {
+        let host = &self.hosts[host];
+        host.hypervisor.as_ref().map(|_| self.settings.acu.memory.as_f64() / self.bandwidth_of(host).as_f64().max(1.0))
+    }
+
+    /// Its memory once, and what it changes meanwhile of the memory that it uses. A restart counts as no time.
+    pub(crate) fn seconds_to_move(&self, instance: usize, from: usize) -> f64 {
+        let (instance, each) = (&self.instances[instance], self.seconds_per_acu(from).unwrap_or_default());
+        let first_pass = each * instance.reserved.as_f64();
+        let changed = self.settings.acu.acu_for(Resource::Memory, instance.dirtied.as_f64() * first_pass);
+        first_pass + each * changed.min(instance.used.memory).as_f64()
+    }
+
+    /// The storage domain that an instance cannot leave, if there is one.
+    pub(crate) fn bound_to(&self, instance: usize) -> Option<&str> {
+        let is_guest = self.seats[instance].host.is_some_and(|host| self.hosts[host].hypervisor.is_some());
+        self.instances[instance].storage_domain.as_deref().filter(|_| !is_guest)
+    }
+
     pub(crate) fn way(&self, instance: usize, to: usize) -> Result<Way, Rule> {
-        let (source, destination) = (self.host_of(instance).map(|host| &self.hosts[host]), &self.hosts[to]);
+        let (source, destination) = (self.seats[instance].host.map(|host| &self.hosts[host]), &self.hosts[to]);
         let (forced, instance) = (self.forced == Some(instance), &self.instances[instance]);
         let in_reach = instance.storage_domain.as_ref().is_none_or(|domain| *domain == destination.storage_domain);
         let restart = if in_reach { Ok(Way::Restart) } else { Err(OTHER_STORAGE) };

@@ -1,7 +1,6 @@
 use axum::Json;
 use tidepool_model::api::{Host, HostState, List, Temperature};
 use tidepool_platform::now;
-use tidepool_policy::Fleet;
 
 use super::auth::Operator;
 use super::problem::ApiError;
@@ -16,11 +15,11 @@ use crate::store::{self, Db, members};
 /// Every host, in the order of their ids.
 pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Result<Vec<Host>> {
     let (members, hosts) = (members::all(db).await?, hosts::all(db).await?);
-    let fleet = Fleet::new(snapshot::take(manager, db, &members, &hosts).await?, &manager.settings);
+    let heats = snapshot::take(manager, db, &members, &hosts).await?.heats();
     let (observed, verdicts) = (manager.observed(), manager.verdicts());
     let describe = |hosts::Host { id, facts, schedule, .. }| {
         let placements: Vec<_> = members.iter().filter_map(|member| member.placement_on(&id)).collect();
-        let heat = fleet.heat(&id).map_or(0.0, |heat| heat.share);
+        let heat = heats.get(&id).map_or(0.0, |heat| heat.share);
         let seen = observed.host(&id);
         let short_of_disk = seen.filter(|seen| seen.free_disk < manager.settings.fleet.min_free_disk);
         let short_of_disk =
@@ -46,7 +45,7 @@ pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Resul
             failure_domain: facts.failure_domain,
             engines: facts.engines,
             bounds_enforced: facts.unenforced.is_none(),
-            stuck: verdicts.stuck.get(&id).cloned(),
+            stuck: verdicts.stuck.get(&id).map(|stuck| stuck.as_ref().clone()),
             metrics_url: format!("http://{}/metrics", facts.address),
             id,
         }

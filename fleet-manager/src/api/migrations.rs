@@ -2,7 +2,6 @@ use axum::Json;
 use axum::http::StatusCode;
 use tidepool_model::api::{List, MigrateInstance, Migration};
 use tidepool_platform::now;
-use tidepool_policy::Fleet;
 
 use super::auth::Operator;
 use super::problem::ApiError;
@@ -37,7 +36,7 @@ pub async fn migrate_instance(
     check_movable(&manager, &member, request.force || is_guest)?;
     let members = members::all(&mut db).await?;
     let snapshot = snapshot::take(&manager, &mut db, &members, &hosts).await?;
-    let planned = Fleet::new(snapshot, &manager.settings).move_on_request(
+    let planned = manager.planner.lock().await.at(snapshot).move_on_request(
         &member.instance.id,
         request.host.as_ref(),
         request.force,

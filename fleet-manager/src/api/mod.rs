@@ -14,6 +14,7 @@ mod migrations;
 mod monitoring;
 mod problem;
 mod request;
+mod snapshot;
 mod tenants;
 mod views;
 
@@ -63,6 +64,7 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(hosts::cordon_host))
         .routes(routes!(hosts::uncordon_host))
         .routes(routes!(hosts::drain_host))
+        .routes(routes!(snapshot::get_snapshot))
         .routes(routes!(gateways::list_gateways))
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::get_tenant, tenants::change_tenant))

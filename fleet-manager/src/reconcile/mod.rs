@@ -8,6 +8,7 @@ pub mod migration;
 mod notices;
 mod phases;
 mod placement;
+pub mod planner;
 mod retention;
 pub mod snapshot;
 
@@ -17,7 +18,6 @@ use std::time::{Duration, Instant};
 use tidepool_model::Timestamp;
 use tidepool_model::protocol::host::Intent;
 use tidepool_platform::now;
-use tidepool_policy::Fleet;
 
 use self::notices::Notices;
 use crate::manager::Manager;
@@ -46,6 +46,17 @@ impl Pass<'_> {
 }
 
 pub async fn run(manager: Arc<Manager>) {
+    // A large fleet's history takes a while to read, and no pass waits for it.
+    let recalling = async {
+        while let Err(error) = planner::recall(&manager).await {
+            tracing::error!(%error, "cannot read the instances' history, and will try again");
+            tokio::time::sleep(RETRY_AFTER).await;
+        }
+    };
+    tokio::join!(recalling, keep_passing(&manager));
+}
+
+async fn keep_passing(manager: &Manager) {
     manager.warmed_up().await;
     let mut notices = Notices::default();
     let (mut next_round, mut next_forgetting) = (Instant::now(), Instant::now());
@@ -54,10 +65,10 @@ pub async fn run(manager: Arc<Manager>) {
         if round_due {
             next_round = Instant::now() + *manager.settings.fleet.interval;
         }
-        let mut outcome = pass(&manager, round_due.then_some(&mut notices)).await;
+        let mut outcome = pass(manager, round_due.then_some(&mut notices)).await;
         if outcome.is_ok() && Instant::now() >= next_forgetting {
             next_forgetting = Instant::now() + FORGET_EVERY;
-            outcome = retention::forget_expired(&manager).await;
+            outcome = retention::forget_expired(manager).await;
         }
         metrics::counter!("tidepool_reconcile_passes_total", "outcome" => if outcome.is_ok() { "ok" } else { "failed" })
             .increment(1);
@@ -86,12 +97,13 @@ async fn pass(manager: &Manager, notices: Option<&mut Notices>) -> Result<()> {
     }
 
     let snapshot = snapshot::take(manager, &mut db, &members, &pass.hosts).await?;
-    let mut fleet = Fleet::new(snapshot, &manager.settings);
-    changed |= placement::rehome_refused(&pass, &mut db, &members, &mut fleet).await?;
-    changed |= placement::place_pending(&pass, &mut db, &members, &mut fleet).await?;
+    let mut planner = manager.planner.lock().await;
+    let fleet = planner.at(snapshot);
+    changed |= placement::rehome_refused(&pass, &mut db, &members, fleet).await?;
+    changed |= placement::place_pending(&pass, &mut db, &members, fleet).await?;
     if let Some(notices) = notices {
         let round = fleet.round();
-        changed |= notices.record(&pass, &mut db, &fleet, &round).await?;
+        changed |= notices.record(&pass, &mut db, fleet, &round).await?;
         for planned in &round.moves {
             migration::begin(&mut db, planned, pass.now).await?;
             changed = true;

@@ -20,7 +20,7 @@ struct Condition {
 pub(super) struct Notices(BTreeMap<HostId, Condition>);
 
 impl Notices {
-    pub async fn record(&mut self, pass: &Pass<'_>, db: &mut Db, fleet: &Fleet<'_>, round: &Round) -> Result<bool> {
+    pub async fn record(&mut self, pass: &Pass<'_>, db: &mut Db, fleet: &Fleet, round: &Round) -> Result<bool> {
         let mut recorded = false;
         for id in pass.hosts.iter().map(|host| &host.id) {
             let heat = fleet.heat(id).map_or(0.0, |heat| heat.share);

@@ -15,12 +15,7 @@ use crate::store::{Db, Result, instances};
 /// A refusal stands this long, so that an instance with only one possible host does not spin.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 
-pub(super) async fn place_pending(
-    pass: &Pass<'_>,
-    db: &mut Db,
-    members: &[Member],
-    fleet: &mut Fleet<'_>,
-) -> Result<bool> {
+pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Member], fleet: &mut Fleet) -> Result<bool> {
     let (mut changed, mut pending) = (false, BTreeMap::new());
     for Member { cluster, instance, .. } in members.iter().filter(|it| it.cluster.is_live() && it.placements.is_empty())
     {
@@ -49,7 +44,7 @@ pub(super) async fn rehome_refused(
     pass: &Pass<'_>,
     db: &mut Db,
     members: &[Member],
-    fleet: &mut Fleet<'_>,
+    fleet: &mut Fleet,
 ) -> Result<bool> {
     let mut changed = false;
     for member in members.iter().filter(|member| member.cluster.is_live()) {

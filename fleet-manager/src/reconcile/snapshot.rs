@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidepool_model::api::{Phase, Role};
 use tidepool_model::protocol::host::{InstanceReport, Standing};
-use tidepool_model::{Acu, PerResource, Resource, Timestamp};
+use tidepool_model::{Acu, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy as policy;
 
@@ -16,14 +16,13 @@ use crate::store::members::Member;
 use crate::store::migrations::{self, Migration};
 use crate::store::{Db, Result};
 
-const MOVES_REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 const FAILURES_REMEMBERED: Duration = Duration::from_secs(300);
 
 pub async fn take(manager: &Manager, db: &mut Db, members: &[Member], hosts: &[Host]) -> Result<policy::Snapshot> {
     let now = now();
     let mut history = BTreeMap::<_, Vec<_>>::new();
     let mut failed_at = manager.verdicts().refused_at.clone();
-    for past in migrations::recent(db, now - MOVES_REMEMBERED).await? {
+    for past in migrations::recent(db, now - policy::MOVES_REMEMBERED).await? {
         if matches!(past.phase, Phase::Cancelled | Phase::Failed) {
             let latest = failed_at.entry(past.to.clone()).or_default();
             *latest = past.phase_since.max(*latest);
@@ -45,12 +44,7 @@ fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }
     policy::Host {
         id: id.clone(),
         size: facts.size,
-        limits: PerResource {
-            cpu: facts.size,
-            memory: facts.size,
-            network: acu.acu_for(Resource::Network, facts.network.as_f64()),
-            disk: acu.acu_for(Resource::Disk, facts.disk.as_f64()),
-        },
+        limits: acu.host_limits(facts.size, facts.network, facts.disk),
         alive: seen.is_some(),
         schedule: match schedule {
             Schedule::Open => policy::Schedule::Open,
@@ -82,6 +76,7 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
     let answer = member.home().and_then(|home| observed.answer(home));
     let least = |report: &InstanceReport| if report.standing == Standing::Paused { Acu::ZERO } else { Acu::STEP };
     let expected = here.map_or(cluster.range.floor(), |here| here.start.min(cluster.range.floor()));
+    let capacity = report.map_or(expected, |report| report.capacity.max(least(report)));
     policy::Instance {
         id: instance.id.clone(),
         cluster: cluster.id.clone(),
@@ -91,7 +86,10 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         moving_to: there.map(|there| (there.host.clone(), there.start.max(held(there)))),
         departing: !cluster.is_live(),
         reserved: report.map_or(expected, |report| report.reserved.max(least(report))),
-        capacity: report.map_or(expected, |report| report.capacity.max(least(report))),
+        capacity,
+        // A guest's own figure is not trusted past its maximum.
+        wanted: sizing.map_or(capacity, |sizing| sizing.target.min(cluster.range.max).max(capacity)),
+        max: cluster.range.max,
         used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
         connections: sizing.map_or(0, |sizing| sizing.connections),
         activity: match answer.map(|answer| answer.standing) {

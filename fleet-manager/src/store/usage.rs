@@ -43,11 +43,7 @@ pub async fn spans(
     after: (Timestamp, i64),
     limit: i64,
 ) -> Result<Vec<((Timestamp, i64), UsageSpan)>> {
-    let keyed = |row: AnyRow| {
-        let from = row.time("start_ms")?;
-        let (instance, capacity_acu) = (row.word("instance")?, row.acu("capacity_milli")?);
-        Ok(((from, row.int("seq")?), UsageSpan { instance, from, to: row.time("until_ms")?, capacity_acu }))
-    };
+    let keyed = |row| numbered(row).map(|(seq, span)| ((span.from, seq), span));
     sqlx::query(
         "SELECT s.seq, s.instance, s.start_ms, s.capacity_milli, COALESCE(s.end_ms, h.metered_ms) AS until_ms
          FROM usage_spans s JOIN hosts h ON h.id = s.host
@@ -64,6 +60,24 @@ pub async fn spans(
     .try_map(keyed)
     .fetch_all(db)
     .await
+}
+
+/// Up to `limit` spans of any cluster that end after a time, from the one after the number `after`.
+pub async fn of_all_since(db: &mut Db, since: Timestamp, after: i64, limit: i64) -> Result<Vec<(i64, UsageSpan)>> {
+    let query = sqlx::query(
+        "SELECT s.seq, s.instance, s.start_ms, s.capacity_milli, COALESCE(s.end_ms, h.metered_ms) AS until_ms
+         FROM usage_spans s JOIN hosts h ON h.id = s.host
+         WHERE s.seq > $1 AND COALESCE(s.end_ms, h.metered_ms) > $2 ORDER BY s.seq LIMIT $3",
+    );
+    query.bind(after).bind(since.0).bind(limit).try_map(numbered).fetch_all(db).await
+}
+
+fn numbered(row: AnyRow) -> Result<(i64, UsageSpan)> {
+    let (from, to) = (row.time("start_ms")?, row.time("until_ms")?);
+    Ok((
+        row.int("seq")?,
+        UsageSpan { instance: row.word("instance")?, from, to, capacity_acu: row.acu("capacity_milli")? },
+    ))
 }
 
 pub async fn set_maximum(db: &mut Db, cluster: &ClusterId, at: Timestamp, max: Acu) -> Result<()> {

@@ -10,8 +10,8 @@ use tidepool_model::protocol::host::InstalledEngine;
 use tidepool_model::settings::Engines;
 use tidepool_model::{Acu, Bytes, EngineKind};
 
-use crate::sizing::{CacheStep, EngineSample};
 use crate::{Plan, RunDir};
+use tidepool_sizing::{CacheStep, EngineSample};
 
 /// The directory of a volume that holds the database. It appears whole or not at all.
 pub const DATA_DIR: &str = "data";

@@ -4,6 +4,7 @@ use toml::{Table, Value};
 
 use super::Settings;
 use crate::FieldError;
+use crate::protocol::host::Rules;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettingsError {
@@ -18,6 +19,13 @@ pub enum SettingsError {
 pub struct Layers(Table);
 
 impl Layers {
+    /// Begins with the settings that a fleet runs by.
+    pub fn following(rules: &Rules) -> Self {
+        let mut tables = Table::try_from(rules).unwrap_or_default();
+        tables.retain(|_, value| value.is_table());
+        Self(tables)
+    }
+
     /// Adds the text of a TOML file.
     pub fn file(&mut self, name: &str, text: &str) -> Result<(), SettingsError> {
         let table = text.trim_start_matches('\u{feff}').parse().map_err(|error| unreadable(name, error))?;
@@ -143,7 +151,7 @@ mod tests {
             ("scaling.shrink_after=0s", "scaling.shrink_after must be 1s to"),
             ("acu.memory=lots", "acu.memory: \"lots\" is not a size"),
             ("acu.cpu=nan", "acu.cpu must be"),
-            ("fleet.hot_threshold=0.99", "fleet.critical_threshold must be 0.99 to 1"),
+            ("fleet.hot_threshold=0.999", "fleet.critical_threshold must be 0.999 to 1"),
             ("host.acu=1.2", "host.acu must be"),
             ("host.address=10.0.0.1", "network.allow_plain_text"),
             ("endpoints.default.last_port=10", "endpoints.default.last_port must be"),

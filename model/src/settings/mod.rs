@@ -74,22 +74,23 @@ macro_rules! table {
 table!(Scaling {
     shrink_after: Span = Span::seconds(60),
     target_utilization: f64 = 0.8,
-    headroom: f64 = 0.1,
+    headroom: f64 = 0.0,
     hot_growth_interval: Span = Span::seconds(1),
 });
 
 words! {
     /// The rule by which the fleet places and moves instances.
     PolicyName {
+        Tidepool = "tidepool",
         Aurora = "aurora",
     }
 }
 
 table!(Fleet {
-    policy: PolicyName = PolicyName::Aurora,
+    policy: PolicyName = PolicyName::Tidepool,
     interval: Span = Span::seconds(2),
-    hot_threshold: f64 = 0.85,
-    critical_threshold: f64 = 0.95,
+    hot_threshold: f64 = 0.9,
+    critical_threshold: f64 = 0.995,
     silent_after: Span = Span::seconds(10),
     min_free_disk: Bytes = Bytes::mib(512),
 });

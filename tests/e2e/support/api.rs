@@ -144,6 +144,20 @@ impl Api {
         self.wait_for_instance(database, &format!("{acu} ACU"), settled)
     }
 
+    /// The policy would spread what `create` makes.
+    pub fn together_on_first_host<T>(&self, create: impl FnOnce() -> T) -> T {
+        let hosts = self.items("/v1/hosts");
+        let with_others = |action| {
+            for host in &hosts[1..] {
+                self.call(&format!("POST /v1/hosts/{}/{action}", host["id"].as_str().unwrap()), json!({})).ok();
+            }
+        };
+        with_others("cordon");
+        let created = create();
+        with_others("uncordon");
+        created
+    }
+
     /// The newest move, once it has ended.
     #[track_caller]
     pub fn wait_for_move(&self) -> Value {

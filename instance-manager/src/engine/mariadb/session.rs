@@ -14,7 +14,7 @@ use super::shrink::{FREE_PAGES, PAGE_BYTES, is_loading};
 use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, SOCKET};
 use crate::Plan;
 use crate::engine::Session;
-use crate::sizing::{CacheStep, EngineSample};
+use tidepool_sizing::{CacheStep, EngineSample};
 
 /// Longer than a stalled shrink, which gives up after 15 to 30 s.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);

@@ -18,7 +18,7 @@ use std::time::{Duration, Instant};
 use tidepool_model::Bytes;
 
 use super::session::AdminSession;
-use crate::sizing::CacheStep;
+use tidepool_sizing::CacheStep;
 
 pub(super) const PAGE_BYTES: u64 = 16 << 10;
 /// `innodb_lru_scan_depth`: the page cleaner keeps this many pages free. The default is 24 MiB's worth.

@@ -9,7 +9,7 @@ use super::memory_plan::{CACHE_UNIT, LEAST_BESIDE_CACHE};
 use super::peak::Peak;
 use super::rate::Rate;
 use super::working_set::WorkingSet;
-use super::{EngineSample, KernelSample, MemoryPlan};
+use super::{EngineSample, KernelSample, MemoryPlan, need};
 
 /// An engine that has been silent for longer may be in trouble, and is not shrunk.
 pub(super) const FRESH_FOR: Duration = Duration::from_secs(3);
@@ -133,19 +133,18 @@ impl Deciders {
         let memory = self.memory_need(now, soon_held, capacity, scaling);
         // A resource that is held back hides how much it wants, so ask for twice as much and look again.
         let twice = rates.times(2.0);
-        let need = |used: Acu, pressed: Option<Acu>| {
-            used.times(1.0 / scaling.target_utilization).max(pressed.unwrap_or_default())
-        };
         let cpu_pressed = cpu_pressed.then(|| twice.max(self.after_second_throttling(rates)));
         // Loading the hot pages after a move is the fleet's doing, not the tenant's.
         let warming = self.engine.is_some_and(|(_, engine)| engine.warming);
         let demand_at = |speed: fn(&Rate) -> f64| {
             let used = |resource, rate| self.acu.acu_for(resource, speed(rate));
             let disk = if warming { Acu::ZERO } else { used(Resource::Disk, &self.disk) };
+            let disk_pressed = (disk.share_of(rates) >= DISK_PRESSED_SHARE).then_some(twice);
             PerResource {
-                cpu: need(used(Resource::Cpu, &self.cpu), cpu_pressed),
-                network: need(used(Resource::Network, &self.network), None),
-                disk: need(disk, (disk.share_of(rates) >= DISK_PRESSED_SHARE).then_some(twice)),
+                cpu: need::for_cpu(used(Resource::Cpu, &self.cpu), self.acu, scaling)
+                    .max(cpu_pressed.unwrap_or_default()),
+                network: need::for_rate(used(Resource::Network, &self.network), scaling),
+                disk: need::for_rate(disk, scaling).max(disk_pressed.unwrap_or_default()),
                 memory,
             }
         };

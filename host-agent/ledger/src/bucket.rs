@@ -6,6 +6,8 @@ use tidepool_model::Acu;
 use tidepool_model::api::Temperature;
 
 const COOL_SIZE: Acu = Acu::whole(16);
+/// Of the host. A sudden step that leaves it cool has nothing to wait for.
+const COOL_SHARE: f64 = 0.25;
 const COOL_REFILL: Duration = Duration::from_secs(1);
 
 /// How much it holds depends on the host's heat at each step, so only how full it is can be stored.
@@ -20,10 +22,11 @@ impl Bucket {
         Self { fullness: 1.0, filled_at: now }
     }
 
-    /// Pays for one step of an instance that holds `reserved`, which would leave its host at `temperature`.
-    pub fn take_step(&mut self, now: Duration, reserved: Acu, temperature: Temperature, interval: Duration) -> bool {
+    /// Pays for one step of an instance that holds `reserved`, on a host of this size, left at this temperature.
+    pub fn take_step(&mut self, now: Duration, reserved: Acu, host: (Acu, Temperature), interval: Duration) -> bool {
+        let (host_size, temperature) = host;
         let (size, refill) = match temperature {
-            Temperature::Cool => (reserved.max(COOL_SIZE), COOL_REFILL),
+            Temperature::Cool => (reserved.max(COOL_SIZE).max(host_size.times(COOL_SHARE)), COOL_REFILL),
             Temperature::Hot => (reserved.times(1.0 / 8.0).max(Acu::STEP), interval),
             Temperature::Critical => (Acu::STEP, interval * 2),
         };

@@ -42,6 +42,14 @@ struct Regret {
     still_loaded_at: Duration,
 }
 
+impl Regret {
+    /// Whether this is still the same load, and whether it would nearly undo the shrink again.
+    fn standing(&self, demand: PerResource) -> (bool, bool) {
+        let share = demand[self.resource].share_of(self.too_small);
+        (share > 0.5, share > NEARLY_TOO_SMALL && self.resource != Resource::Memory)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Fall {
     began: Duration,
@@ -98,7 +106,7 @@ impl Targeting {
             self.learn(now, demand, range, window);
         }
 
-        let floor = self.regret.map_or(Acu::ZERO, |regret| regret.too_small.times(ABOVE_TOO_SMALL));
+        let floor = self.floor();
         let soon = self.peak.since((now + window.mul_f64(LEAD_SHARE).min(LONGEST_LEAD)).saturating_sub(window));
         self.follow(now, range.capacity_for(soon.max(self.memory_peak.value()).max(floor)), range);
         let wanted = self.goal.max(range.capacity_for(self.peak.value()));
@@ -112,8 +120,52 @@ impl Targeting {
         self.target
     }
 
+    /// For a caller that samples seldom: decides at `now`, and takes at once those steps of a shrink that would follow
+    /// within `held_for`.
+    pub fn decide_for(
+        &mut self,
+        now: Duration,
+        held_for: Duration,
+        demand: PerResource,
+        range: AcuRange,
+        scaling: &Scaling,
+    ) -> Acu {
+        let mut at = now;
+        loop {
+            self.decide(at, Some(demand), self.target, range, scaling);
+            at += match self.fall {
+                Some(_) => FALL_ENDED_AFTER,
+                None if self.target > self.goal.max(range.capacity_for(self.peak.value())) => BETWEEN_STEPS_DOWN,
+                None => return self.target,
+            };
+            if at >= now + held_for {
+                return self.target;
+            }
+        }
+    }
+
     pub fn goal(&self) -> Acu {
         self.goal
+    }
+
+    /// Until when nothing changes but the time, if demand goes straight from the last one decided on to `then`, and
+    /// needs the same step all the way. A caller may leave out the decisions before the last of those.
+    pub fn steady_until(&self, last: PerResource, then: PerResource, range: AcuRange, scaling: &Scaling) -> Duration {
+        let need = last.largest().1.step_up().min(Acu::LARGEST);
+        let wanted = range.capacity_for(need.max(self.floor()));
+        if self.fall.is_some() || self.goal != self.target || self.peak.value() != need || wanted != self.target {
+            return Duration::ZERO;
+        }
+        let Some(regret) = self.regret else { return Duration::MAX };
+        match [last, then].map(|demand| regret.standing(demand)) {
+            [(true, true), (true, true)] => Duration::MAX,
+            [(true, false), (true, false)] => regret.since + *scaling.shrink_after * REGRET_WINDOWS,
+            _ => Duration::ZERO,
+        }
+    }
+
+    fn floor(&self) -> Acu {
+        self.regret.map_or(Acu::ZERO, |regret| regret.too_small.times(ABOVE_TOO_SMALL))
     }
 
     fn follow(&mut self, now: Duration, wanted: Acu, range: AcuRange) {
@@ -141,11 +193,11 @@ impl Targeting {
             self.stepped_down_at = None;
         }
         self.regret = self.regret.and_then(|mut regret| {
-            let share = demand[regret.resource].share_of(regret.too_small);
-            if share > 0.5 {
+            let (still_loaded, nearly_too_small) = regret.standing(demand);
+            if still_loaded {
                 regret.still_loaded_at = now;
             }
-            if share > NEARLY_TOO_SMALL && regret.resource != Resource::Memory {
+            if nearly_too_small {
                 regret.since = now;
             }
             let remembered = now < regret.since + window * REGRET_WINDOWS;

@@ -86,6 +86,18 @@ impl<K: Ord + Clone> Ledger<K> {
         self.accounts.get(key).map_or(Acu::ZERO, |account| account.claim.min(account.reserved))
     }
 
+    /// Its capacity and its reservation.
+    pub fn holding(&self, key: &K) -> Option<(Acu, Acu)> {
+        self.accounts.get(key).map(|account| (account.claim.min(account.reserved), account.reserved))
+    }
+
+    /// Keeps an account as it is until its next claim.
+    pub fn hold(&mut self, key: &K) {
+        let Some(account) = self.accounts.get_mut(key) else { return };
+        (account.claim, account.wanted) = (account.claim.min(account.reserved), account.reserved);
+        self.waiting.remove(key);
+    }
+
     /// Opens an account, whole or not at all. Repeating it changes nothing.
     pub fn admit(&mut self, key: K, wanted: Acu, now: Duration) -> Result<(), NoRoom> {
         let (wanted, room) = (wanted.step_up(), self.size - self.reserved);
@@ -166,6 +178,11 @@ impl<K: Ord + Clone> Ledger<K> {
         !self.waiting.is_empty()
     }
 
+    /// Whether time alone would get somebody more capacity.
+    pub fn is_pacing(&self) -> bool {
+        self.waiting.iter().any(|key| matches!(self.held_back(key), Some(HeldBack::Paced | HeldBack::Rationed)))
+    }
+
     /// Grants what can be granted now, and names those who got some.
     pub fn settle(&mut self, now: Duration) -> BTreeSet<K> {
         let mut raised = BTreeSet::new();
@@ -191,7 +208,7 @@ impl<K: Ord + Clone> Ledger<K> {
                 continue;
             };
             let interval = *self.rules.scaling.hot_growth_interval;
-            if need == Need::Vital || account.bucket.take_step(now, dealt, temperature, interval) {
+            if need == Need::Vital || account.bucket.take_step(now, dealt, (self.size, temperature), interval) {
                 account.reserved += Acu::STEP;
                 self.reserved += Acu::STEP;
                 if account.reserved >= account.wanted {

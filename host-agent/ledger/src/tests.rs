@@ -9,9 +9,15 @@ fn acu(amount: f64) -> Acu {
     Acu::from_f64(amount)
 }
 
+fn rules() -> Rules {
+    let mut rules = Rules::default();
+    (rules.fleet.hot_threshold, rules.fleet.critical_threshold, rules.scaling.headroom) = (0.85, 0.95, 0.1);
+    rules
+}
+
 /// A host of 100 ACU, hot above 85 and critical above 95, with accounts 0, 1, ... of these sizes.
 fn host(reserved: &[f64]) -> Ledger<usize> {
-    let mut ledger = Ledger::new(acu(100.0), Rules::default());
+    let mut ledger = Ledger::new(acu(100.0), rules());
     for (key, amount) in reserved.iter().enumerate() {
         ledger.admit(key, acu(*amount), Duration::ZERO).unwrap();
     }
@@ -27,10 +33,15 @@ fn after(ledger: &mut Ledger<usize>, tenths: u32) -> Vec<f64> {
 }
 
 #[test]
-fn a_cool_host_grants_sixteen_acu_at_once_and_then_headroom() {
+fn a_cool_host_grants_a_quarter_of_itself_or_sixteen_acu_at_once_and_then_headroom() {
+    let mut small = Ledger::new(acu(40.0), rules());
+    small.admit(0, Acu::STEP, Duration::ZERO).unwrap();
+    small.claim(&0, acu(30.0), Acu::ZERO, WIDE);
+    assert_eq!(after(&mut small, 0), [16.5]);
+
     let mut ledger = host(&[0.5]);
     ledger.claim(&0, acu(30.0), Acu::ZERO, WIDE);
-    assert_eq!(after(&mut ledger, 0), [16.5]);
+    assert_eq!(after(&mut ledger, 0), [25.5]);
     assert_eq!(ledger.held_back(&0), Some(HeldBack::Paced));
     assert_eq!(after(&mut ledger, 10), [33.0]);
     assert_eq!((ledger.capacity(&0), ledger.held_back(&0)), (acu(30.0), None));
@@ -48,7 +59,7 @@ fn a_hot_host_paces_growth_and_larger_instances_take_larger_steps() {
 #[test]
 fn a_host_that_cannot_be_relieved_rations_from_the_hot_threshold() {
     let mut ledger = host(&[32.0, 54.0]);
-    ledger.follow(Rules::default(), true);
+    ledger.follow(rules(), true);
     ledger.claim(&0, acu(38.0), Acu::ZERO, WIDE);
     assert_eq!(after(&mut ledger, 10), [32.5, 54.0]);
     assert_eq!(ledger.held_back(&0), Some(HeldBack::Rationed));
@@ -151,7 +162,7 @@ proptest! {
                 Operation::Lower => ledger.lower(&key, Acu::ZERO),
                 Operation::Release => ledger.release(&key),
                 Operation::Pause => ledger.pause(&key),
-                Operation::Ration(rationing) => ledger.follow(Rules::default(), rationing),
+                Operation::Ration(rationing) => ledger.follow(rules(), rationing),
             }
             let before = ledger.clone();
             let raised = ledger.settle(now);
@@ -187,4 +198,13 @@ fn room_for_an_arrival_is_enlarged_whole_or_not_at_all() {
     assert_eq!(after(&mut ledger, 0), [2.0, 90.0]);
     [10.0, 4.0].into_iter().for_each(|to| ledger.enlarge(0, acu(to), Duration::ZERO).unwrap());
     assert_eq!((after(&mut ledger, 0), ledger.total_reserved()), (vec![10.0, 90.0], acu(100.0)));
+}
+
+#[test]
+fn an_account_that_is_held_neither_grows_nor_waits() {
+    let mut ledger = host(&[2.0, 90.0]);
+    ledger.claim(&0, acu(6.0), Acu::ZERO, WIDE);
+    assert!(ledger.is_pacing());
+    ledger.hold(&0);
+    assert_eq!((after(&mut ledger, 50), ledger.is_pacing()), (vec![2.0, 90.0], false));
 }

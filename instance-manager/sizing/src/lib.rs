@@ -6,6 +6,7 @@
 mod claims;
 mod deciders;
 mod memory_plan;
+mod need;
 mod peak;
 mod probe;
 mod rate;
@@ -16,6 +17,7 @@ mod working_set;
 use std::time::Duration;
 
 pub use memory_plan::MemoryPlan;
+pub use need::steady_demand;
 pub use steps::{CacheStep, Step};
 pub use target::Targeting;
 use tidepool_model::protocol::manager::{Claim, Sizing};

@@ -1,14 +1,32 @@
+mod large_fleets;
+mod outlook;
+
 use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tidepool_model::protocol::host::Hypervisor;
-use tidepool_model::settings::{Accelerator, Settings};
+use tidepool_model::settings::{Accelerator, PolicyName, Settings};
 use tidepool_model::{Acu, Bytes, EngineKind, PerResource, Timestamp};
 
 use super::*;
 
 const NOW: Timestamp = Timestamp(1_000_000);
+
+fn settings(policy: PolicyName) -> Settings {
+    let mut settings = Settings::default();
+    (settings.fleet.policy, settings.fleet.hot_threshold, settings.fleet.critical_threshold) = (policy, 0.85, 0.95);
+    settings
+}
+
+fn aurora() -> Settings {
+    settings(PolicyName::Aurora)
+}
+
+/// Each with the most that it leaves reserved on a host.
+fn policies() -> impl Strategy<Value = (Settings, Acu)> {
+    prop_oneof![Just((aurora(), Acu::whole(17))), Just((settings(PolicyName::Tidepool), Acu::whole(19)))]
+}
 
 /// A host of 20 ACU, hot above 17.
 fn host(number: usize) -> Host {
@@ -39,6 +57,8 @@ fn instance(name: &str, on: Option<usize>, acu: u32) -> Instance {
         departing: false,
         reserved: Acu::whole(acu),
         capacity: Acu::whole(acu),
+        wanted: Acu::whole(acu),
+        max: Acu::whole(acu),
         used: PerResource::default(),
         connections: 0,
         activity: Activity::Awake,
@@ -58,7 +78,7 @@ fn snapshot(hosts: usize, instances: impl IntoIterator<Item = Instance>) -> Snap
 }
 
 fn round(snapshot: Snapshot) -> Round {
-    Fleet::new(snapshot, &Settings::default()).round()
+    Fleet::new(snapshot, &aurora()).round()
 }
 
 fn moves(round: &Round) -> Vec<String> {
@@ -66,7 +86,7 @@ fn moves(round: &Round) -> Vec<String> {
 }
 
 fn place(snapshot: Snapshot) -> Result<String, String> {
-    let placed = Fleet::new(snapshot, &Settings::default()).place(&"new".parse().unwrap());
+    let placed = Fleet::new(snapshot, &aurora()).place(&"new".parse().unwrap());
     placed.map(|placement| placement.host.to_string()).map_err(|stuck| stuck.reason)
 }
 
@@ -227,8 +247,7 @@ proptest! {
     })]
 
     #[test]
-    fn no_round_overfills_a_host_or_moves_what_must_stay(fleet in fleets()) {
-        let settings = Settings::default();
+    fn no_round_overfills_a_host_or_moves_what_must_stay(fleet in fleets(), (settings, most) in policies()) {
         let mut planner = Fleet::new(fleet.clone(), &settings);
         let planned = planner.round();
         let pending = fleet.instances.iter().filter(|it| it.host.is_none());
@@ -242,7 +261,7 @@ proptest! {
             prop_assert!(before + arriving <= host.size);
             if !arrivals.is_empty() {
                 prop_assert!(host.alive && host.schedule == Schedule::Open);
-                prop_assert!(before + arriving <= Acu::whole(17), "no host is made hot");
+                prop_assert!(before + arriving <= most, "no host is left needing relief");
             }
             let involved = planned.moves.iter().filter(|it| it.from == host.id || it.to.host == host.id).count();
             prop_assert!(involved <= 2);
@@ -260,21 +279,36 @@ proptest! {
     }
 
     #[test]
-    fn every_hot_host_is_relieved_or_explained(fleet in fleets()) {
-        let planned = round(fleet.clone());
+    fn every_hot_host_is_relieved_or_explained(fleet in fleets(), (settings, most) in policies()) {
+        let planned = Fleet::new(fleet.clone(), &settings).round();
         for (number, host) in fleet.hosts.iter().enumerate().filter(|(_, host)| host.alive) {
             let leaving: Acu = planned.moves.iter().filter(|it| it.from == host.id).map(|it| it.to.reserve).sum();
             let explained = planned.stuck.contains_key(&host.id) || planned.ration.contains(&host.id);
-            prop_assert!(reserved_on(&fleet, number) - leaving <= Acu::whole(17) || explained);
+            let busy = planned.moves.iter().filter(|it| it.from == host.id || it.to.host == host.id).count() == 2;
+            let waits_its_turn = busy && settings.fleet.policy == PolicyName::Tidepool;
+            prop_assert!(reserved_on(&fleet, number) - leaving <= most || explained || waits_its_turn);
         }
     }
 
     #[test]
-    fn the_order_of_a_snapshot_changes_no_move(fleet in fleets()) {
+    fn the_order_of_a_snapshot_changes_no_move(fleet in fleets(), (settings, _) in policies()) {
         let mut reversed = fleet.clone();
         reversed.hosts.reverse();
         reversed.instances.reverse();
-        prop_assert_eq!(moves(&round(fleet)), moves(&round(reversed)));
+        prop_assert_eq!(moves(&Fleet::new(fleet, &settings).round()), moves(&Fleet::new(reversed, &settings).round()));
+    }
+
+    #[test]
+    fn a_fleet_that_is_told_of_changes_decides_as_a_new_one_would(before in fleets(), mut after in fleets()) {
+        let mut told = Fleet::new(before.clone(), &aurora());
+        told.round();
+        let gone = before.hosts.into_iter().skip(after.hosts.len()).map(|host| Host { alive: false, ..host });
+        told.refresh(after.clone());
+        after.hosts.extend(gone);
+        for (id, heat) in after.heats() {
+            prop_assert_eq!(told.heat(&id), Some(heat));
+        }
+        prop_assert_eq!(moves(&told.round()), moves(&round(after)));
     }
 }
 
@@ -320,7 +354,7 @@ fn a_guest_moves_live_where_it_can_go_on_and_by_a_restart_only_if_that_breaks_no
         let guest = Instance { activity, volume: Bytes::gib(50), ..instance("a", Some(0), 4) };
         let mut snapshot = with_guests(snapshot(2, [guest]));
         change(&mut snapshot.hosts[1]);
-        let planned = Fleet::new(snapshot, &Settings::default()).move_on_request(&"a".parse().unwrap(), None, force);
+        let planned = Fleet::new(snapshot, &aurora()).move_on_request(&"a".parse().unwrap(), None, force);
         match (planned, expected) {
             (Ok(planned), Ok(way)) => assert_eq!(planned.to.way, way, "case {number}"),
             (Err(stuck), Err(cause)) => assert!(stuck.reason.contains(cause), "case {number}: {}", stuck.reason),
@@ -340,7 +374,7 @@ fn a_guest_that_changes_memory_quickly_gives_way_to_a_calmer_one_unless_its_host
     assert_eq!(moves(&round(fleet(80, true))), ["calm to h1"]);
     assert_eq!(moves(&round(fleet(200, false))), ["wild to h1"]);
     let mut too_wild = fleet(201, false);
-    assert!(round(too_wild.clone()).stuck[&host(0).id].reason.contains("much faster than it could be sent"));
+    assert!(round(too_wild.clone()).stuck[&host(0).id].reason.contains("too fast, to be sent"));
     too_wild.hosts[0].schedule = Schedule::Draining;
     assert_eq!(moves(&round(too_wild)), ["wild to h1"]);
 }
@@ -350,7 +384,7 @@ fn moves_in_flight_count_against_the_destinations_disk_and_the_sources_bandwidth
     let guests = ["a", "b", "c"].map(|name| Instance { volume: Bytes::gib(60), ..instance(name, Some(0), 1) });
     let mut snapshot = with_guests(snapshot(4, guests));
     snapshot.hosts[1].storage_domain = "own".into();
-    let settings = Settings::default();
+    let settings = aurora();
     let mut fleet = Fleet::new(snapshot, &settings);
     let mut ask = |name: &str, to| fleet.move_on_request(&name.parse().unwrap(), Some(&host(to).id), false);
     assert!(ask("a", 1).is_ok());
