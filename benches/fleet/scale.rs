@@ -130,6 +130,7 @@ pub fn measure() -> Result<()> {
             format!("{:.0?}, {:.0?}", percentile(placements.clone(), 50), percentile(placements, 99)),
             rig.rounds(1000),
             rig.rounds(hosts * PER_HOST / 10),
+            rig.rounds(hosts * PER_HOST),
             format!("{:.1?}", rig.rollover()),
         ]);
     }
@@ -138,7 +139,8 @@ pub fn measure() -> Result<()> {
         "hosts",
         "placement: median, p99",
         "round with 1,000 changes: median, longest",
-        "with a tenth changed",
+        "changes for a tenth of the instances",
+        "for all",
         "new period",
     ];
     print_table(&header, rows);

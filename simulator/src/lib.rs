@@ -5,6 +5,7 @@
 
 mod curve;
 mod generate;
+mod meter;
 mod outcome;
 mod report;
 mod run;

@@ -8,16 +8,14 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use serde::Serialize;
-use tidepool_ledger::HeldBack;
-use tidepool_model::{Acu, Bytes, HostId, Resource};
+use tidepool_model::{Acu, HostId};
 
-use crate::outcome::{Drain, Missed, Slice};
+use crate::meter::Meter;
 use crate::schedulers::{self, Scheduler};
 use crate::sizing::Step;
 use crate::world::{Database, World};
-use crate::{Error, Mishap, Outcome, Period, Setup, Sizing, Summary, Workload};
+use crate::{Error, Mishap, Outcome, Period, Setup, Sizing, Workload};
 
-const SLICES: usize = 336;
 /// An instance that fits nowhere is tried again after this long, or at the next step.
 const RETRY_PLACING_AFTER: Duration = Duration::from_secs(1);
 
@@ -34,7 +32,7 @@ pub fn simulate(
         let (sized, periods) = mpsc::sync_channel(4);
         scope.spawn(move || Sizing::new(workload).try_for_each(|period| sized.send(period).ok()));
         for period in periods {
-            simulation.demand += period.demand;
+            simulation.meter.demand += period.demand;
             for step in &period.steps {
                 simulation.take(step);
                 events.iter_mut().try_for_each(|events| simulation.write_events(events))?;
@@ -64,19 +62,9 @@ pub struct Simulation<'a> {
     aliases: Vec<usize>,
     /// The latest first.
     incidents: Vec<(Duration, usize, Mishap)>,
-    drains: Vec<(Duration, usize, Option<Duration>)>,
     step: usize,
     next_round: Duration,
-    /// In milli-ACU, each instance's rounded up to a step.
-    present_demand: i64,
-    /// In ACU, summed over the steps.
-    demand: f64,
-    unserved: f64,
-    billed: f64,
-    scale_ups: u64,
-    missed: Missed,
-    saturated_host_steps: usize,
-    slices: Vec<Slice>,
+    meter: Meter,
 }
 
 impl<'a> Simulation<'a> {
@@ -96,28 +84,20 @@ impl<'a> Simulation<'a> {
             scheduler: schedulers::of(setup, &aliases),
             aliases,
             incidents,
-            drains: Vec::new(),
             step: 0,
             next_round: Duration::ZERO,
-            present_demand: 0,
-            demand: 0.0,
-            unserved: 0.0,
-            billed: 0.0,
-            scale_ups: 0,
-            missed: Missed::default(),
-            saturated_host_steps: 0,
-            slices: Vec::new(),
+            meter: Meter::default(),
         })
     }
 
     /// The periods must come in order.
     pub fn advance(&mut self, period: &Period) {
-        self.demand += period.demand;
+        self.meter.demand += period.demand;
         period.steps.iter().for_each(|step| self.take(step));
     }
 
     pub fn missed_scale_ups(&self) -> u64 {
-        self.missed.total()
+        self.meter.missed.total()
     }
 
     fn take(&mut self, step: &Step) {
@@ -135,14 +115,14 @@ impl<'a> Simulation<'a> {
             self.place();
         }
         while let Some((at, host, mishap)) = self.incidents.pop_if(|(at, ..)| *at <= now) {
+            self.meter.note(at, host, mishap, &self.world);
             self.world.suffer(host, mishap);
-            self.drains.extend((mishap == Mishap::Drain).then_some((at, host, None)));
         }
         self.world.settle();
         if self.place() {
             self.world.settle();
         }
-        self.measure(step);
+        self.meter.measure(step, &self.world, self.workload);
         if now >= self.next_round {
             self.round();
         }
@@ -192,46 +172,6 @@ impl<'a> Simulation<'a> {
         placed
     }
 
-    fn measure(&mut self, step: &Step) {
-        let (world, workload) = (&self.world, self.workload);
-        self.present_demand += step.demand_rise;
-        self.scale_ups += u64::from(step.scale_ups);
-        self.billed += world.totals.capacity as f64 / 1000.0;
-        for &instance in &world.short {
-            let (database, Some(moment)) = (&world.databases[instance], workload.moment(instance, self.step)) else {
-                continue;
-            };
-            self.unserved += (f64::from(moment.demand) - database.capacity.as_f64()).max(0.0);
-            let before = || workload.moment(instance, self.step.checked_sub(1)?);
-            if moment.rounded() > database.capacity
-                && before().is_some_and(|before| before.rounded() < moment.rounded())
-            {
-                *match database.host.map(|host| world.machines[host].ledger.held_back(&instance)) {
-                    None => &mut self.missed.no_host,
-                    Some(None) => &mut self.missed.moving,
-                    Some(Some(HeldBack::Full)) => &mut self.missed.host_full,
-                    Some(Some(HeldBack::Paced | HeldBack::Rationed)) => &mut self.missed.token_bucket,
-                } += 1;
-            }
-        }
-        for (began, host, took) in &mut self.drains {
-            *took = took.or(world.machines[*host].residents.is_empty().then(|| world.now - *began));
-        }
-        if self.step.is_multiple_of(workload.steps.div_ceil(SLICES)) {
-            self.slices.push(Slice { from: world.now, heats: vec![-1.0; world.machines.len()], ..Slice::default() });
-        }
-        let Some(slice) = self.slices.last_mut() else { return };
-        slice.demand = slice.demand.max(self.present_demand as f64 / 1000.0);
-        slice.capacity = slice.capacity.max(world.totals.capacity as f64 / 1000.0);
-        slice.reserved = slice.reserved.max(world.totals.reserved as f64 / 1000.0);
-        (slice.migrations, slice.missed) = (world.totals.migrations, self.missed.total());
-        for (machine, heat) in world.machines.iter().zip(&mut slice.heats).filter(|(machine, _)| machine.facts.alive) {
-            *heat = heat.max(machine.heat());
-            let is_over = |resource| machine.used[resource] > machine.facts.limits[resource];
-            self.saturated_host_steps += usize::from(is_over(Resource::Network) || is_over(Resource::Disk));
-        }
-    }
-
     fn write_events(&mut self, mut events: impl Write) -> std::io::Result<()> {
         let now = self.world.now;
         let fractional = serde_json::Number::from_f64(now.as_secs_f64()).filter(|_| now.subsec_nanos() > 0);
@@ -251,39 +191,6 @@ impl<'a> Simulation<'a> {
     }
 
     pub fn finish(self) -> Outcome {
-        let (setup, world, step) = (self.setup, &self.world, self.workload.shape.step.as_secs_f64());
-        let peak = self.slices.iter().map(|slice| slice.demand).fold(0.0, f64::max);
-        let mean_size = setup.hosts.iter().map(|host| host.size.as_f64()).sum::<f64>() / setup.hosts.len() as f64;
-        let of_demand = |acu: f64| if self.demand > 0.0 { acu / self.demand } else { 0.0 };
-        let drain = |&(_, host, took): &(Duration, usize, Option<Duration>)| Drain {
-            host: setup.hosts[host].id.clone(),
-            seconds: took.map(|took| took.as_secs_f64()),
-            instances_left: if took.is_some() { 0 } else { world.machines[host].residents.len() },
-        };
-        let summary = Summary {
-            policy: setup.policy.to_string(),
-            threshold: setup.threshold(),
-            seed: setup.seed,
-            seconds: self.workload.time_of(self.step).as_secs_f64(),
-            instances: self.workload.instances(),
-            hosts: setup.hosts.len(),
-            lower_bound_hosts: crate::whole((peak / mean_size).ceil()) as u64,
-            peak_demand_acu: peak,
-            scale_ups: self.scale_ups,
-            in_place_ratio: 1.0 - self.missed.total() as f64 / self.scale_ups.max(1) as f64,
-            missed_scale_ups: self.missed,
-            unserved_ratio: of_demand(self.unserved),
-            billed_ratio: of_demand(self.billed),
-            migrations: world.totals.migrations,
-            cancelled_migrations: world.totals.cancelled,
-            migrated_gib: world.totals.moved_bytes / Bytes::gib(1).as_f64(),
-            migration_seconds: world.totals.moving_seconds,
-            restarts: world.totals.restarts,
-            io_saturated_host_seconds: self.saturated_host_steps as f64 * step,
-            pending_at_end: world.homeless.len(),
-            drains: self.drains.iter().map(drain).collect(),
-            trace: self.workload.reading.clone(),
-        };
-        Outcome { summary, slices: self.slices }
+        self.meter.finish(&self.world, self.workload, self.setup)
     }
 }

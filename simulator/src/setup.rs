@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tidepool_model::protocol::host::Hypervisor;
 use tidepool_model::settings::{Accelerator, DriverKind, Layers, PolicyName, Settings, SettingsError};
-use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Timestamp};
+use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Span, Timestamp};
 use tidepool_policy::{Activity, Host, Instance, Peaks, Schedule, Weights};
 
-use crate::{Error, ensure};
+use crate::{Error, Workload, ensure};
 
 pub const MOST_HOSTS: usize = 100_000;
 
@@ -150,6 +150,15 @@ impl Setup {
             Policy::Neon => self.threshold.or(Some(0.9)),
             Policy::Proxmox => self.threshold.or(Some(0.3)),
         }
+    }
+
+    /// An incident after the end would pass for one that did no harm.
+    pub fn check_times(&self, workload: &Workload) -> Result<(), Error> {
+        let last_step = workload.time_of(workload.steps.saturating_sub(1));
+        let late = self.incidents.iter().find(|incident| incident.mishap != Mishap::Return && incident.at > last_step);
+        late.map_or(Ok(()), |Incident { host, at, .. }| {
+            Err(Error::Invalid(format!("{host}@{} is after the last step, at {}", Span(*at), Span(last_step))))
+        })
     }
 
     pub fn check(&self) -> Result<(), Error> {

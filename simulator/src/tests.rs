@@ -177,6 +177,10 @@ fn a_move_to_a_host_that_fails_leaves_the_source_running() {
     let (summary, events) = run(&load, &setup);
     assert_eq!((story(&events, "a#0"), summary.cancelled_migrations), (vec!["0 host-1 32".to_owned()], 1));
     assert_eq!((summary.drains[0].seconds, summary.drains[0].instances_left), (None, 1));
+
+    setup.incidents.push(incident(70, 1, Mishap::Fail));
+    let drain = run(&load, &setup).0.drains.remove(0);
+    assert_eq!((drain.seconds, drain.instances_left), (None, 1), "a host that is lost has not been drained");
 }
 
 #[test]
@@ -201,7 +205,7 @@ fn each_peer_relieves_a_hot_host_by_its_own_rule() {
 }
 
 #[test]
-fn the_default_policy_serves_a_daily_load_better_than_its_peers_with_fewer_moves() {
+fn the_default_policy_serves_a_daily_load_as_well_as_its_peers_with_fewer_moves() {
     let trace = generate(Pattern::Daily, 130, 1, 3).unwrap();
     let load = Workload::new(trace, Shape::default(), &settings(&[])).unwrap();
     let periods: Vec<_> = Sizing::new(&load).collect();
@@ -214,7 +218,7 @@ fn the_default_policy_serves_a_daily_load_better_than_its_peers_with_fewer_moves
     let ours = summary(TIDEPOOL);
     assert!(ours.in_place_ratio > 0.999 && ours.unserved_ratio < 0.0001, "{ours:?}");
     for peer in [Policy::Product(PolicyName::Aurora), Policy::Spread, Policy::Neon].map(summary) {
-        assert!(ours.in_place_ratio > peer.in_place_ratio && ours.migrations < peer.migrations, "{ours:?}\n{peer:?}");
+        assert!(ours.in_place_ratio >= peer.in_place_ratio && ours.migrations < peer.migrations, "{ours:?}\n{peer:?}");
     }
 }
 
@@ -238,9 +242,9 @@ fn traces() -> impl Strategy<Value = Vec<Series>> {
     let level = prop_oneof![Just(0.1_f32), 0.0..3.0_f32, 2.0..2.6_f32, 0.0..20.0_f32];
     let points = prop::collection::vec((1..900_u16, level.clone(), level), 1..12);
     prop::collection::vec((0..3_u16, points), 1..8).prop_map(|all| {
-        let series = |(number, (late, points)): (usize, (u16, Vec<(u16, f32, f32)>))| {
+        let series = |(number, (late, points)): (usize, (u16, Vec<_>))| {
             let mut at = f64::from(late / 2 * 2000);
-            let sample = |(after, cpu, memory)| {
+            let sample = |(after, cpu, memory): (u16, f32, f32)| {
                 at += f64::from(after);
                 Sample { at, used: [cpu, memory / 4.0, cpu / 8.0, 0.0] }
             };

@@ -41,6 +41,8 @@ pub fn what_if(
         draining.map(|it| Incident { at: Duration::ZERO, host: it.id.clone(), mishap: Mishap::Drain }).collect();
     setup.start = capture.taken_at;
     let running = |Captured { instance, peaks, .. }| {
+        // What is replayed is the future now, so the policy must not remember it.
+        let peaks = Peaks(peaks.ago().map(|(ago, peak)| if ago < replayed { Acu::ZERO } else { peak }).collect());
         (Instance { activity: Activity::Awake, can_converge: true, ..instance }, peaks)
     };
     setup.adopted = instances.into_iter().map(running).collect();

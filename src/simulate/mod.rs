@@ -30,6 +30,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
 
     let (workload, setup) =
         if arguments.trace.is_some() { from_trace(arguments, source)? } else { from_snapshot(arguments, source)? };
+    setup.check_times(&workload)?;
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
     // No earlier result is emptied until both files are known to be writable.
     for path in outputs {

@@ -87,6 +87,7 @@ fn a_bad_flag_or_file_names_its_cause_and_spoils_no_file() {
         ("--trace good.csv --hosts 1 --resolution 11s", "--resolution must be"),
         ("--trace good.csv --hosts 2 --fail host-3", "there is no host host-3"),
         ("--trace good.csv --hosts 1 --set fleet.hot_treshold=0.5", "fleet.hot_threshold"),
+        ("--trace good.csv --hosts 1 --drain host-1@1h --events kept", "host-1@1h is after the last step, at 50s"),
         ("--snapshot good.csv", "not the output of `tidepool snapshot`"),
         ("--snapshot newer.json", "written by a newer Tidepool"),
     ];

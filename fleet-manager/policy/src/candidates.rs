@@ -9,6 +9,7 @@ use crate::{Fleet, Purpose};
 
 const MOVING: Rule = Rule("moving", "already leaving");
 const OPTED_OUT: Rule = Rule("opted_out", "opted out of disruptive moves");
+const CONNECTED: Rule = Rule("connected", "has connections to break, and its host is not yet hot");
 const MOVED_LATELY: Rule = Rule("moved_lately", "moved lately");
 const FAILED_LATELY: Rule = Rule("failed_lately", "its last move has just failed");
 const CANNOT_CONVERGE: Rule = Rule("cannot_converge", "not in a state to be moved");
@@ -51,14 +52,17 @@ impl Fleet {
         let (winner, instances) = chooser.finish(|instance| {
             let may_fit = self.instances[instance].reserved <= largest_room;
             // A gain was reckoned with a destination.
-            if gains.is_some() || (may_fit && self.weigh_destinations(instance, purpose).best().is_some()) {
+            if gains.is_some() || (may_fit && self.weigh_destinations(instance, purpose, f64::MIN).best().is_some()) {
                 return Ok(());
             }
             first_refused.get_or_insert(instance);
             Err(NO_DESTINATION)
         });
-        let (destination, destinations) =
-            winner.or(first_refused).or(unplaced).map(|it| self.choose_destination(it, purpose)).unzip();
+        let find = |instance| {
+            let shed = outlook.map(|it| it.shed_risk(host, self.hosts[host].size)(&it.mover(instance)));
+            self.weigh_destinations(instance, purpose, shed.map_or(f64::MIN, |shed| -shed)).finish(|_| Ok(()))
+        };
+        let (destination, destinations) = winner.or(first_refused).or(unplaced).map(find).unzip();
         Departure { chosen: winner.zip(destination.flatten()), instances, destinations }
     }
 
@@ -71,9 +75,12 @@ impl Fleet {
         let draining = trouble == Trouble::Draining;
         // The fleet never breaks a guest's connections.
         let disruptive = host.hypervisor.is_none();
+        let is_forecast = matches!(trouble, Trouble::Filling(_))
+            && self.remaining(from).share(host, None) <= self.settings.fleet.hot_threshold;
         require([
             (instance.moving_to.is_none() && !instance.departing, MOVING),
             (!instance.opted_out || !disruptive, OPTED_OUT),
+            (instance.connections == 0 || !disruptive || !is_forecast, CONNECTED),
             (rested || draining, MOVED_LATELY),
             (!instance.move_failed_lately(self.now), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),

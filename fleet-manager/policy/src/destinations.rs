@@ -16,6 +16,7 @@ const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with o
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
+const NO_SAFER: Rule = Rule("no_safer", "would be as likely to fill as the host that it leaves");
 const NOT_SHORTLISTED: Rule = Rule("not_shortlisted", "not among the likeliest hosts, by their room");
 const OUT_OF_REACH: Rule = Rule("out_of_reach", "silent, cordoned, too full or in another storage domain");
 
@@ -42,10 +43,11 @@ pub enum Purpose<'a> {
 
 impl Fleet {
     pub(crate) fn choose_destination(&self, instance: usize, purpose: Purpose<'_>) -> (Option<usize>, Choice) {
-        self.weigh_destinations(instance, purpose).finish(|_| Ok(()))
+        self.weigh_destinations(instance, purpose, f64::MIN).finish(|_| Ok(()))
     }
 
-    pub(crate) fn weigh_destinations(&self, instance: usize, purpose: Purpose<'_>) -> Chooser<'_> {
+    /// No preference makes up for a rank at or below `least_rank`.
+    pub(crate) fn weigh_destinations(&self, instance: usize, purpose: Purpose<'_>, least_rank: f64) -> Chooser<'_> {
         let mut chooser = Chooser::new(&PREFERENCES);
         let cluster = self.cluster_hosts.get(&self.instances[instance].cluster).into_iter().flatten();
         let kin: Vec<_> = cluster.filter(|(other, _)| *other != instance).map(|(_, host)| *host).collect();
@@ -54,6 +56,7 @@ impl Fleet {
         let mut weigh = |index: usize| {
             let verdict =
                 self.admit(instance, index, purpose).map(|after| self.score(index, after, &kin, mover.as_ref()));
+            let verdict = verdict.and_then(|score| require([(score.rank > least_rank, NO_SAFER)]).map(|()| score));
             chooser.weigh(index, self.hosts[index].id.as_str(), verdict);
             verdict.ok().map(|score| score.meets == [true; 3])
         };

@@ -34,14 +34,15 @@ impl Fleet {
         move |index| {
             let (mover, reserved) = (outlook.mover(index), self.instances[index].reserved);
             let takes = self.seconds_to_move(index, from);
-            let (shed, (kept, cost)) = (shed_risk(&mover), outlook.terms_of_move(index, reserved, takes));
+            let (shed, (kept, cost)) =
+                (shed_risk(&mover), outlook.terms_of_move(index, reserved, takes, self.hosts[from].size));
             require([(reserved <= largest_room, NO_DESTINATION), (shed * kept > cost, NO_GAIN)])?;
             let admits =
                 |to: usize| self.rooms.of(to) >= Some(reserved) && self.admit(index, to, Purpose::Relief).is_ok();
             let tried = safest.iter().filter(|(_, to)| admits(*to)).take(TRIED);
             let added =
                 tried.map(|&(risk, to)| outlook.added_risk(&mover, to, self.hosts[to].size, risk)).reduce(f64::min);
-            let elsewhere = || self.weigh_destinations(index, Purpose::Relief).best().map(|(_, rank)| -rank);
+            let elsewhere = || self.weigh_destinations(index, Purpose::Relief, -shed).best().map(|(_, rank)| -rank);
             let added = added.or_else(|| self.rooms.is_indexed().then(elsewhere).flatten()).ok_or(NO_DESTINATION)?;
             let gain = (shed - added) * kept - cost;
             require([(gain > 0.0, NO_GAIN)]).map(|()| gain)

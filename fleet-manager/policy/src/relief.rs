@@ -11,6 +11,8 @@ use crate::candidates::Departure;
 use crate::heat::Trouble;
 use crate::{Fleet, Move};
 
+/// In one round, which bounds its time. Cooler hosts wait for the next.
+pub(crate) const MOST_MOVES: usize = 250;
 /// Weighing by the outlook is costly, so a host that nothing can leave is weighed again only after this long, or once
 /// it needs more.
 const VERDICT_STANDS: Duration = Duration::from_secs(15);
@@ -52,6 +54,9 @@ impl Fleet {
     fn relieve(&mut self, index: usize, round: &mut Round) -> bool {
         let Some(trouble) = self.trouble(index) else { return false };
         self.watched.insert(index);
+        if round.moves.len() == MOST_MOVES {
+            return false;
+        }
         let (host, tally) = (&self.hosts[index], &self.tallies[index]);
         if tally.moves_in_flight >= self.settings.moves.per_host {
             // The outlook's moves begin early enough that rationing would only make rises wait.

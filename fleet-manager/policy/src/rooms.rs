@@ -7,7 +7,7 @@ use tidepool_model::Acu;
 /// Stands for the whole fleet, among the storage domains' numbers.
 const EVERYWHERE: usize = 0;
 /// A smaller fleet is looked through whole, and is not worth keeping in order.
-pub(crate) const INDEXED_FROM: usize = 128;
+pub(crate) const INDEXED_FROM: usize = 384;
 
 #[derive(Default)]
 pub(crate) struct Rooms {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidepool_model::api::{Phase, Role};
 use tidepool_model::protocol::host::{InstanceReport, Standing};
-use tidepool_model::{Acu, Timestamp};
+use tidepool_model::{Acu, PerResource, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy as policy;
 
@@ -87,10 +87,10 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         departing: !cluster.is_live(),
         reserved: report.map_or(expected, |report| report.reserved.max(least(report))),
         capacity,
-        // A guest's own figure is not trusted past its maximum.
+        // A guest's own figures are not trusted without bound.
         wanted: sizing.map_or(capacity, |sizing| sizing.target.min(cluster.range.max).max(capacity)),
         max: cluster.range.max,
-        used: sizing.map(|sizing| sizing.used).unwrap_or_default(),
+        used: PerResource::from_fn(|resource| sizing.map_or(Acu::ZERO, |it| it.used[resource].min(Acu::LARGEST))),
         connections: sizing.map_or(0, |sizing| sizing.connections),
         activity: match answer.map(|answer| answer.standing) {
             Some(Standing::Paused) => policy::Activity::Paused,

@@ -49,7 +49,7 @@ impl Summary {
         ];
         lines.extend(self.drains.iter().map(|drain| match drain.seconds {
             Some(seconds) => ("drain", format!("{} is empty after {}", drain.host, span(seconds))),
-            None => ("drain", format!("{} still has {} instances", drain.host, drain.instances_left)),
+            None => ("drain", format!("{} was not emptied: {} instances stayed", drain.host, drain.instances_left)),
         }));
         let read = format!("{} series and {} samples in {} files", trace.series, trace.samples, trace.files);
         let mended = format!("{} repeats, {} gaps, {} empty values", trace.repeats, trace.gaps, trace.empty_values);

@@ -87,7 +87,7 @@ impl Product {
             max: database.range.max,
             used,
             dirtied,
-            moves: earlier + u32::try_from(lately).unwrap_or_default(),
+            moves: earlier.saturating_add(u32::try_from(lately).unwrap_or_default()),
             moved_at: travels.completed_at.last().map(|at| self.start + *at).or(template.moved_at),
             move_failed_at: travels.failed_at.map(|at| self.start + at),
             ..template.clone()

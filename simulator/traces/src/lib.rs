@@ -105,7 +105,7 @@ fn parse(file: &File, options: &Options, assembly: &mut Assembly) -> Result<(), 
         return Err(Problem::new("this is not UTF-8 text; save the file as CSV or JSON in UTF-8").at(&text, offset));
     }
     let is_json = text.trim_start().starts_with('{') || file.name.to_ascii_lowercase().ends_with(".json");
-    let pieces = if is_json { json::read(&text, options, assembly)? } else { table::read(&text, options)? };
+    let pieces = if is_json { json::read(&text, options, assembly)? } else { table::read(&text, options, assembly)? };
     assembly.add(file, pieces)
 }
 

@@ -102,6 +102,7 @@ fn every_spelling_of_a_time_is_the_same_moment() {
         "Tue, 13 Jan 2026 09:05:00 GMT",
         "20260113T090500Z",
         "20260113090500",
+        "202601130905",
         "1768295100",
         "1768295100000",
         "1.7682951e18",
@@ -159,6 +160,7 @@ fn what_is_broken_gets_its_file_its_line_and_the_cause() {
         ("time;acu\n0;1,5\n60;2.5\n", "db.csv, line 3: \"2.5\" is not a number with a decimal comma"),
         ("time,acu,max_acu\n0,1,300\n", "db.csv, line 2: 300 ACU is above the largest"),
         ("time,acu\n0,1\n\0\0\0", "db.csv, line 3: this is not UTF-8 text"),
+        ("time,acu\n46000,1\n46001,1\n", "db.csv: the times may be seconds or a spreadsheet's days"),
         ("12.5\n13\n", "db.csv, line 1: the values have no times"),
         (&long_line, "db.csv, line 3: the line is past the limit of 64 KiB"),
         ("{\"Datapoints\": [\n{\"Timestamp\": \"soon\"}]}", "db.csv, line 2: \"soon\" is not a time"),
@@ -218,6 +220,26 @@ fn bare_values_take_their_size_and_step_from_options() {
         assert_eq!(line(&series, 0), [(-START, 1.0), (300.0 - START, 4.0)], "{text}");
         assert_eq!((series.name.as_str(), series.max.map(f64::from)), ("db", options.size));
     }
+}
+
+#[test]
+fn nothing_beside_or_before_bare_values_is_lost_in_silence() {
+    let stepped = Options { step: Some(Duration::from_secs(300)), ..of_size(8.0) };
+    let late = read_text("NA\nNA\n50\n", &stepped).unwrap();
+    assert_eq!((late.series[0].samples[0].at, late.reading.empty_values), (600.0, 2));
+    assert_eq!(read_text("1O\n50\n", &stepped).unwrap_err(), "db.csv, line 1: \"1O\" is not a number");
+    for options in [stepped, of_size(8.0)] {
+        assert_eq!(line(&read_text("1768294800,50\n", &options).unwrap().series[0], 0), [(0.0, 4.0)]);
+    }
+    let days = read_text("time,value\n20260113,50\n20260201,50\n", &of_size(8.0)).unwrap();
+    assert_eq!(line(&days.series[0], 0), [(-32_400.0, 4.0), (19.0 * 86_400.0 - 32_400.0, 4.0)]);
+
+    let error = read_text("time,host,cpu\n0,a,1\n0,b,1\n", &of_size(8.0)).unwrap_err();
+    assert_eq!(error, "db.csv: many rows share a time; if \"host\" tells instances apart, name it instance");
+    let beside = read_text("time,instance,cpu,memory\n0,a,1,9\n", &of_size(8.0)).unwrap();
+    assert_eq!(beside.reading.skipped, ["the column \"memory\""]);
+    let traffic = read_text("time,acu,network_mib_s\n0,1,64\n", &Options::default()).unwrap();
+    assert_eq!(traffic.series[0].samples[0].used, [1.0, 0.0, 2.0, 0.0]);
 }
 
 #[test]

@@ -13,7 +13,8 @@ const YEAR_FIRST: [&str; 10] = [
 const SHORT_YEAR: [&str; 3] = ["%d.%m.%y", "%d-%b-%y", "%d %b %y"];
 const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y"];
 const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m-%d-%Y", "%m/%d/%y"];
-const CLOCKS: [&str; 7] = ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M", "%H.%M.%S", "%H%M%S%.f", "%I %p"];
+const CLOCKS: [&str; 8] =
+    ["%I:%M:%S%.f %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M", "%H.%M.%S", "%H%M%S%.f", "%H%M", "%I %p"];
 const ZONES: [&str; 3] = ["%:z", "%z", "%:::z"];
 const WEEKDAYS: [&str; 2] = ["%A ", "%a "];
 const YEARS: std::ops::RangeInclusive<i16> = 1900..=2200;

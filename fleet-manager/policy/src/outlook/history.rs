@@ -167,7 +167,8 @@ impl History {
         let mean = f64::from(sum) / count;
         let deviation = (f64::from(squares) / count - mean * mean).max(0.0).sqrt();
         self.highest = self.peaks.iter().copied().max().unwrap_or_default();
-        self.likely_peak = whole((mean + weights.deviations * deviation).min(self.highest.into()));
+        let unseen = f64::from(self.max) * weights.new_peak * 12.0 / (11.0 + f64::from(self.periods));
+        self.likely_peak = whole((mean + weights.deviations * deviation).min(self.highest.into()).max(unseen));
     }
 
     /// Its largest leap that it still has the range for, to the fourth power. The root of a sum of these is a little

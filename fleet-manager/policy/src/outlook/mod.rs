@@ -202,9 +202,11 @@ impl Outlook {
     }
 
     /// What a move of this length leaves of a gain, and what it costs.
-    pub fn terms_of_move(&self, index: usize, reserved: Acu, seconds: f64) -> (f64, f64) {
+    pub fn terms_of_move(&self, index: usize, reserved: Acu, seconds: f64, host: Acu) -> (f64, f64) {
         let weights = self.weights();
         let missed = self.members[index].history.rises_within(self.now, seconds, reserved);
-        (1.0 / (1.0 + weights.delay * seconds / 300.0), weights.move_cost + weights.freeze_cost * missed)
+        // Gains are shares of a host, so on a very large one even a needed move gains little.
+        let move_cost = weights.move_cost * Acu::LARGEST.share_of(host).min(1.0);
+        (1.0 / (1.0 + weights.delay * seconds / 300.0), move_cost + weights.freeze_cost * missed)
     }
 }

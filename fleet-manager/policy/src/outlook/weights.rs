@@ -40,6 +40,8 @@ weights! {
     likely_peak = 0.2,
     /// A likely peak is this many standard deviations above the mean of the periods' peaks.
     deviations = 2.0,
+    /// The share of its maximum that is a new instance's likely peak. It halves in the first day, and goes on fading.
+    new_peak = 0.2,
     /// Risk climbs steeply from this far below the critical threshold.
     knee = 0.025,
     /// Of the risk that grows from two thirds full.

@@ -72,3 +72,13 @@ fn a_full_fleet_says_so_and_is_relieved_once_a_host_has_room() {
         assert_eq!(moves(&fleet.round()), ["small to h77"], "{policy}");
     }
 }
+
+#[test]
+fn the_hosts_that_one_round_has_no_time_for_are_relieved_in_the_next() {
+    let crowd = (0..300).flat_map(|on| ["a", "b"].map(|name| instance(&format!("{name}{on}"), Some(on), 10)));
+    let crowded = snapshot(2 * HOSTS, crowd);
+    for policy in BOTH {
+        let mut fleet = Fleet::new(crowded.clone(), &settings(policy));
+        assert_eq!([(); 3].map(|()| fleet.round().moves.len()), [relief::MOST_MOVES, 300 - relief::MOST_MOVES, 0]);
+    }
+}

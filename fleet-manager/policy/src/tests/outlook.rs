@@ -171,3 +171,32 @@ fn peaks_fall_in_every_quarter_of_an_hour_that_they_touch() {
     peaks.record(minutes(100_000), minutes(50), Acu::STEP);
     assert_eq!(peaks.0.len(), 7 * 96);
 }
+
+#[test]
+fn no_preference_sends_an_instance_to_a_host_that_it_would_fill() {
+    let fixed = |name, on, acu| Instance { can_converge: false, ..instance(name, Some(on), acu) };
+    let kin = Instance { cluster: "mover".parse().unwrap(), ..fixed("kin", 1, 1) };
+    let eager = Instance { wanted: Acu::whole(90), max: Acu::whole(90), ..fixed("eager", 2, 70) };
+    let round = Story::new(3, [fixed("a", 0, 80), instance("mover", Some(0), 20), kin, eager]).after(2, &[]);
+    assert_eq!(moves(&round), ["mover to h1"]);
+}
+
+#[test]
+fn a_very_large_host_that_is_full_of_the_smallest_instances_is_relieved() {
+    let least = Acu::STEP;
+    let tiny = |number| Instance { reserved: least, wanted: least, ..instance(&format!("i{number}"), Some(0), 1) };
+    let mut fleet = with_guests(snapshot(2, (0..4096).map(tiny)));
+    fleet.hosts.iter_mut().for_each(|host| (host.size, host.move_bandwidth) = (Acu::whole(2048), Bytes::gib(2)));
+    assert_eq!(Fleet::new(fleet, &Settings::default()).round().moves.len(), 2);
+}
+
+#[test]
+fn no_connection_is_broken_for_a_host_that_is_only_likely_to_fill() {
+    let round = |reserved, connections| {
+        let eager = Instance { wanted: Acu::whole(12), max: Acu::whole(12), ..instance("eager", Some(0), reserved) };
+        let residents = [instance("still", Some(0), 10), eager].map(|it| Instance { connections, ..it });
+        Fleet::new(snapshot(2, residents), &Settings::default()).round()
+    };
+    assert!(round(4, 1).stuck[&host(0).id].reason.contains("has connections to break"));
+    assert_eq!([round(4, 0).moves.len(), round(9, 1).moves.len()], [1, 1]);
+}

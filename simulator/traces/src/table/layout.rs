@@ -16,6 +16,9 @@ const VALUE: [&str; 8] = ["value", "percent", "cpu", "cpupercent", "cpuusage", "
 const NO_HEADER: &str = "no header was found; the plain format has the columns time, instance, and either acu or \
                          cpu_cores and memory_gib, and bare percentages need --size and --step";
 
+const NO_TIMES: &str = "the values have no times; give the time between two with --step, or else the header time,value";
+const DIGITS_OF_A_TIME: usize = 9;
+
 pub(super) struct Layout<'a> {
     pub rows: Rows<'a>,
     /// As `plain` spells them. Empty if the table has no header.
@@ -28,6 +31,8 @@ pub(super) struct Layout<'a> {
     pub min: Option<usize>,
     pub max: Option<usize>,
     pub provisioned: Option<Provisioned>,
+    /// The columns beside a bare value, which might have been meant to count.
+    pub unread: Vec<String>,
 }
 
 /// The columns that only Bitbrains and Materna files have.
@@ -94,20 +99,29 @@ impl<'a> Layout<'a> {
     }
 
     fn of(rows: Rows<'a>, width: usize, time: Option<usize>) -> Self {
-        let (names, amounts) = (Vec::new(), Vec::new());
-        Self { rows, names, width, time, instance: None, amounts, min: None, max: None, provisioned: None }
+        let (names, amounts, unread) = (Vec::new(), Vec::new(), Vec::new());
+        Self { rows, names, width, time, instance: None, amounts, min: None, max: None, provisioned: None, unread }
     }
 
     /// A table with no header, if this is its first row: values alone, or a time and a value.
     fn bare(text: &'a str, start: usize, line: &str, options: &Options) -> Option<Result<Self, String>> {
-        let alone = matches!(cells(line, b';').as_slice(), [only, rest @ ..] if is_value(only) && rest.iter().all(String::is_empty));
+        // A first value that is missing or mistyped must not pass for a title, nor a time and a value for one number.
+        let is_lone_value = |cell: &str| {
+            let digits = cell.bytes().take_while(u8::is_ascii_digit).count();
+            let is_flawed = options.step.is_some() && (has_no_value(cell) || (digits > 0 && cell.len() <= 6));
+            (is_value(cell) && digits < DIGITS_OF_A_TIME) || is_flawed
+        };
+        let alone = match cells(line, b';').as_slice() {
+            [only, rest @ ..] => is_lone_value(only) && rest.iter().all(String::is_empty),
+            [] => false,
+        };
         let timed = SEPARATORS.into_iter().find(|separator| {
             matches!(cells(line, *separator).as_slice(), [time, value] if is_time(time) && (is_value(value) || has_no_value(value)))
         });
         let layout = match (timed, options.step) {
             (_, Some(_)) if alone => Self::of(Rows { text, start, separator: b';' }, 1, None),
             (_, None) if alone => {
-                return Some(Err("the values have no times; give the time between two with --step".into()));
+                return Some(Err(NO_TIMES.into()));
             }
             (Some(separator), _) => Self::of(Rows { text, start, separator }, 2, Some(0)),
             _ => return None,
@@ -130,7 +144,7 @@ impl<'a> Layout<'a> {
         }
         (layout.instance, layout.min, layout.max) = (find("instance")?, find("minacu")?, find("maxacu")?);
         let (kib, mib, gib) = (Bytes(1024), Bytes::mib(1), Bytes::gib(1));
-        let mut optional = Vec::new();
+        let mut optional = vec![("networkmibs", NETWORK, mib), ("diskmibs", DISK, mib)];
         if find("memoryusagekb")?.is_some() || find("cpucapacityprovisionedmhz")?.is_some() {
             layout.provisioned = Some(Provisioned {
                 cores: needed("CPU cores")?,
@@ -146,7 +160,6 @@ impl<'a> Layout<'a> {
             }
             layout.amounts.push((needed("cpu_cores")?, Measure::of(Unit::Cores, options)?));
             layout.amounts.push((needed("memory_gib")?, Measure::of_bytes(MEMORY, gib, options)));
-            optional.extend([("networkmibs", NETWORK, mib), ("diskmibs", DISK, mib)]);
         } else if let Some(column) = find("acu")? {
             layout.amounts.push((column, Measure::of(Unit::Acu, options)?));
         } else {
@@ -154,6 +167,7 @@ impl<'a> Layout<'a> {
             let column = first_of(&VALUE)?.or(others.first().copied().filter(|_| others.len() == 1));
             let unknown = "no column holds the demand; name it acu, or cpu_cores and memory_gib, or value";
             layout.amounts.push((column.ok_or(unknown)?, Measure::given(options)?));
+            layout.unread = layout.unused(&names).map(|column| names[column].clone()).collect();
             return Ok(Self { names, ..layout });
         }
         for (name, resource, unit) in optional {

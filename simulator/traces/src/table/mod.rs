@@ -1,19 +1,20 @@
 //! Tables: the plain format, Bitbrains and Materna files, and bare values.
 
+mod day_numbers;
 mod layout;
 mod numbers;
 mod rows;
 mod spelling;
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub use numbers::Decimal;
 use tidepool_model::Acu;
 
 use self::layout::{Layout, Provisioned};
 use self::rows::Next;
-use crate::assemble::{MOST_SAMPLES, MOST_SERIES, Piece, check_name, larger, too_many};
+use crate::assemble::{Assembly, MOST_SAMPLES, MOST_SERIES, Piece, check_name, larger, too_many};
 use crate::error::{Problem, quoted};
 use crate::units::{CPU, checked, narrow};
 use crate::{DateOrder, Options, Sample, Series, Unit, times};
@@ -21,10 +22,8 @@ use crate::{DateOrder, Options, Sample, Series, Unit, times};
 const LONGEST_LINE: usize = 64 * 1024;
 /// The largest maximum that is taken from what a VM was given.
 const LARGEST_PROVISIONED: f32 = 128.0;
-/// 1970 and 2100, as a spreadsheet counts days.
-const SPREADSHEET_DAYS: std::ops::Range<f64> = 25_569.0..73_051.0;
 
-pub(crate) fn read(text: &str, options: &Options) -> Result<Vec<Piece>, Problem> {
+pub(crate) fn read(text: &str, options: &Options, assembly: &mut Assembly) -> Result<Vec<Piece>, Problem> {
     // Every stretch of this length has a line's end in it, unless some line is about as long or longer.
     let unbroken = |stretch: &[u8]| !stretch.iter().any(|byte| matches!(byte, b'\n' | b'\r'));
     if let Some(stretch) = text.as_bytes().chunks_exact(LONGEST_LINE).position(unbroken) {
@@ -46,8 +45,17 @@ pub(crate) fn read(text: &str, options: &Options) -> Result<Vec<Piece>, Problem>
     layout.rows.each(|cells| if layout.is_aside(cells) { Ok(()) } else { table.take(cells) }.map(|()| Next::Row))?;
     let mut pieces = table.pieces;
     if layout.time.is_some() {
-        convert_spreadsheet_days(&mut pieces);
+        day_numbers::convert(&mut pieces)?;
     }
+    if let Some(column) = layout.unread.first().filter(|_| layout.instance.is_none()) {
+        let samples = pieces.iter().flat_map(|piece| &piece.series.samples);
+        if samples.clone().map(|sample| sample.at.to_bits()).collect::<HashSet<_>>().len() * 4 < samples.count() * 3 {
+            let cause =
+                format!("many rows share a time; if {} tells instances apart, name it instance", quoted(column));
+            return Err(Problem::new(cause));
+        }
+    }
+    layout.unread.iter().for_each(|column| assembly.skip(format!("the column {}", quoted(column))));
     Ok(pieces)
 }
 
@@ -125,9 +133,12 @@ impl Table<'_> {
 
     fn time(&self, cell: &str) -> Result<f64, String> {
         if let Some(number) = self.decimal.number(cell).or_else(|| cell.parse().ok()) {
-            // 20260131090000 would be milliseconds of a year far ahead.
+            // 20260131090000 and 202601310900 would be milliseconds of years far off.
             let compact = || times::from_text(&format!("{} {}", cell.get(..8)?, cell.get(8..)?), None);
-            return (cell.len() == 14).then(compact).flatten().map_or_else(|| times::from_number(number), Ok);
+            return matches!(cell.len(), 12 | 14)
+                .then(compact)
+                .flatten()
+                .map_or_else(|| times::from_number(number), Ok);
         }
         if let Some(at) = times::from_text(cell, self.options.dates) {
             return Ok(at);
@@ -147,14 +158,5 @@ impl Table<'_> {
                 )
             }),
         }
-    }
-}
-
-/// As seconds these would be fractions of one, all in the morning of the first day of 1970.
-fn convert_spreadsheet_days(pieces: &mut [Piece]) {
-    let times = || pieces.iter().flat_map(|piece| &piece.series.samples).map(|sample| sample.at);
-    if times().all(|at| SPREADSHEET_DAYS.contains(&at)) && times().any(|at| at.fract() != 0.0) {
-        let samples = pieces.iter_mut().flat_map(|piece| &mut piece.series.samples);
-        samples.for_each(|sample| sample.at = ((sample.at - SPREADSHEET_DAYS.start) * 86_400.0).round());
     }
 }
