@@ -8,7 +8,7 @@ use crate::print_table;
 use crate::scenario::{Scenario, in_parallel};
 
 const OURS: Policy = Policy::Product(PolicyName::Tidepool);
-const HEATS: [f64; 11] = [0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.96, 0.98, 0.995];
+const HEATS: [f64; 13] = [0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.96, 0.97, 0.98, 0.99, 0.995];
 const IMBALANCES: [f64; 4] = [0.05, 0.1, 0.2, 0.3];
 /// One move seldom takes a tenth off the imbalance of many hosts, so smaller gains are tried too.
 const MARGINS: [f64; 3] = [0.1, 0.02, 0.005];

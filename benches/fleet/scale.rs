@@ -63,14 +63,17 @@ impl Rig {
 
     /// From hearing of an instance to its host and explanation.
     fn placements(&mut self) -> Result<Vec<Duration>> {
-        let place = |number| {
+        let mut times = Vec::new();
+        for number in (self.instances.len()..).take(PLACEMENTS) {
             let least = Acu::STEP;
             let new = Instance { reserved: least, capacity: least, wanted: least, max: MAX, ..plain_instance(number) };
-            let (id, began) = (new.id.clone(), Instant::now());
-            self.fleet.set_instance(new);
-            self.fleet.place(&id).map(|_| began.elapsed()).map_err(|stuck| anyhow!(stuck.reason))
-        };
-        (self.instances.len()..).take(PLACEMENTS).map(place).collect()
+            let (told, began) = (new.clone(), Instant::now());
+            let key = self.fleet.set_instance(told);
+            let host = self.fleet.place(&new.id).map_err(|stuck| anyhow!(stuck.reason))?.host;
+            times.push(began.elapsed());
+            self.instances.push((key, Instance { host: Some(host), ..new }));
+        }
+        Ok(times)
     }
 
     /// Hearing of the changes and deciding on them: the median, the longest, and the moves in a round.

@@ -38,7 +38,8 @@ fn main() {
     let qemu = tidepool_qemu::Installation::find(&rig::qemu_settings()).unwrap();
     println!("{}.", qemu.describe());
     for part in parts {
-        let fleet = rig::guest_fleet("--hosts 2 --host-acu 8").expect("this machine cannot run guests");
+        let fleet = rig::guest_fleet("--hosts 2 --host-acu 8 --set host.move_bandwidth=300MiB")
+            .expect("this machine cannot run guests");
         match part {
             Part::Moves => moves::compare(&fleet, moves),
             Part::Shrink => shrink::measure(&fleet),

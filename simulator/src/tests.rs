@@ -16,6 +16,7 @@ const DAY: f64 = 86_400.0;
 
 fn settings(assignments: &[&str]) -> Settings {
     let mut layers = simulated_defaults().unwrap();
+    layers.assignment("moves.per_host=2").unwrap();
     assignments.iter().for_each(|assignment| layers.assignment(assignment).unwrap());
     layers.settings().unwrap()
 }

@@ -12,7 +12,7 @@ use crate::rig::*;
 use crate::support::*;
 
 /// Slow enough that each phase of the copy can be caught.
-const FLAGS: &str = "--hosts 2 --host-acu 4 --set host.move_bandwidth=160MiB --set fleet.silent_after=60s";
+const FLAGS: &str = "--hosts 2 --host-acu 4 --set host.move_bandwidth=80MiB --set fleet.silent_after=60s";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Moment {

@@ -75,7 +75,7 @@ fn between_local_disks_the_volume_goes_along_and_nothing_crosses_in_the_clear() 
 
 #[test]
 fn a_guest_that_does_not_converge_is_throttled_and_left_running_and_another_moves() {
-    let flags = "--hosts 2 --host-acu 5 --set host.move_bandwidth=64MiB --set moves.longest_freeze=50ms";
+    let flags = "--hosts 2 --host-acu 5 --set host.move_bandwidth=32MiB --set moves.longest_freeze=50ms";
     // Best fit puts both on one host, and would move the larger if it could.
     let Some(fleet) = guest_fleet(&format!("{flags} --set fleet.policy=aurora --set fleet.hot_threshold=0.85")) else {
         return;

@@ -59,7 +59,8 @@ impl Fleet {
             Err(NO_DESTINATION)
         });
         let find = |instance| {
-            let shed = outlook.map(|it| it.shed_risk(host, self.hosts[host].size)(&it.mover(instance)));
+            let size = self.hosts[host].size;
+            let shed = outlook.map(|it| it.risk(host, size) - it.risk_without(&it.prospect(instance), host, size));
             self.weigh_destinations(instance, purpose, shed.map_or(f64::MIN, |shed| -shed)).finish(|_| Ok(()))
         };
         let (destination, destinations) = winner.or(first_refused).or(unplaced).map(find).unzip();

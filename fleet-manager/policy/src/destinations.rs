@@ -4,7 +4,7 @@ use tidepool_model::{Acu, Choice, HostId};
 
 use crate::choose::{Chooser, Preferences, Rule, Score, require};
 use crate::heat::Load;
-use crate::outlook::Mover;
+use crate::outlook::Prospect;
 use crate::{Fleet, Host, Schedule, Way};
 
 const SAME_HOST: Rule = Rule("same_host", "the instance is there already");
@@ -51,7 +51,7 @@ impl Fleet {
         let mut chooser = Chooser::new(&PREFERENCES);
         let cluster = self.cluster_hosts.get(&self.instances[instance].cluster).into_iter().flatten();
         let kin: Vec<_> = cluster.filter(|(other, _)| *other != instance).map(|(_, host)| *host).collect();
-        let mover = self.outlook.as_ref().map(|outlook| outlook.mover(instance));
+        let mover = self.outlook.as_ref().map(|outlook| outlook.prospect(instance));
         // Says whether the host is as good as any in its preferences.
         let mut weigh = |index: usize| {
             let verdict =
@@ -112,11 +112,11 @@ impl Fleet {
     }
 
     /// `kin` are the hosts of its cluster's other instances.
-    fn score(&self, index: usize, after: Load, kin: &[usize], mover: Option<&Mover>) -> Score {
+    fn score(&self, index: usize, after: Load, kin: &[usize], mover: Option<&Prospect>) -> Score {
         let host = &self.hosts[index];
         let is_apart = kin.iter().all(|other| self.hosts[*other].failure_domain != host.failure_domain);
         let rank = match self.outlook.as_ref().zip(mover) {
-            Some((outlook, mover)) => -outlook.added_risk(mover, index, host.size, outlook.risk(index, host.size)),
+            Some((outlook, mover)) => outlook.risk(index, host.size) - outlook.risk_with(mover, index, host.size),
             // Best fit leaves some hosts empty enough for a large instance.
             None => after.heat(host).share / self.settings.fleet.hot_threshold * after.balance(host),
         };

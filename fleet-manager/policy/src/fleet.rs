@@ -199,7 +199,7 @@ impl Fleet {
     }
 
     fn observe(&mut self, index: usize, host: Option<usize>) {
-        let seconds_per_acu = host.and_then(|host| self.seconds_per_acu(host));
+        let seconds_per_acu = host.and_then(|host| self.seconds_per_acu(host)).unwrap_or_default();
         self.outlook.iter_mut().for_each(|outlook| outlook.observe(index, &self.instances[index], seconds_per_acu));
     }
 

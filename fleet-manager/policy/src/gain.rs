@@ -29,19 +29,22 @@ impl Fleet {
         let mut safest: Vec<_> =
             hosts.into_iter().filter(open).map(|host| (outlook.risk(host, self.hosts[host].size), host)).collect();
         safest.sort_by(|a, b| a.0.total_cmp(&b.0).then_with(|| self.hosts[a.1].id.cmp(&self.hosts[b.1].id)));
-        let (shed_risk, largest_room) = (outlook.shed_risk(from, self.hosts[from].size), self.rooms.largest());
+        let (size, largest_room) = (self.hosts[from].size, self.rooms.largest());
+        let present_risk = outlook.risk(from, size);
 
         move |index| {
-            let (mover, reserved) = (outlook.mover(index), self.instances[index].reserved);
+            let (mover, reserved) = (outlook.prospect(index), self.instances[index].reserved);
             let takes = self.seconds_to_move(index, from);
-            let (shed, (kept, cost)) =
-                (shed_risk(&mover), outlook.terms_of_move(index, reserved, takes, self.hosts[from].size));
+            let (shed, (kept, cost)) = (
+                present_risk - outlook.risk_without(&mover, from, size),
+                outlook.terms_of_move(index, reserved, takes, size),
+            );
             require([(reserved <= largest_room, NO_DESTINATION), (shed * kept > cost, NO_GAIN)])?;
             let admits =
                 |to: usize| self.rooms.of(to) >= Some(reserved) && self.admit(index, to, Purpose::Relief).is_ok();
             let tried = safest.iter().filter(|(_, to)| admits(*to)).take(TRIED);
             let added =
-                tried.map(|&(risk, to)| outlook.added_risk(&mover, to, self.hosts[to].size, risk)).reduce(f64::min);
+                tried.map(|&(risk, to)| outlook.risk_with(&mover, to, self.hosts[to].size) - risk).reduce(f64::min);
             let elsewhere = || self.weigh_destinations(index, Purpose::Relief, -shed).best().map(|(_, rank)| -rank);
             let added = added.or_else(|| self.rooms.is_indexed().then(elsewhere).flatten()).ok_or(NO_DESTINATION)?;
             let gain = (shed - added) * kept - cost;

@@ -97,7 +97,7 @@ table!(Fleet {
 
 table!(Moves {
     cooldown: Span = Span::seconds(300),
-    per_host: u32 = 2,
+    per_host: u32 = 1,
     session_grace: Span = Span::seconds(1),
     reserve_deadline: Span = Span::seconds(15),
     copy_deadline: Span = Span::seconds(900),

@@ -14,9 +14,8 @@ const LEAP_WITHIN: f64 = 10.0;
 const LEAP_KEPT_EACH_PERIOD: f64 = 0.944;
 /// Sizing takes a sudden step in several rises. Only growth that goes on for longer than this has a slope.
 const SHORTEST_RISE: f64 = 8.0;
-/// For the look ahead, a live move counts as no shorter than the first, and a restart as the second.
-const SHORTEST_MOVE: f64 = 90.0;
-const RESTART: f64 = 10.0;
+/// For the look ahead, no move counts as shorter, and a restart as this long.
+const SHORTEST_MOVE: f64 = 10.0;
 const LONGEST_PAUSE_IN_A_RISE: f64 = 120.0;
 const RECENT: f64 = 300.0;
 /// The present is entered in every period only once it has changed by more steps than this.
@@ -53,8 +52,6 @@ pub(super) struct History {
     leap: f64,
     leap_from: (f64, u16),
     recent_rises: f64,
-    rises: f64,
-    began: f64,
 }
 
 impl History {
@@ -76,21 +73,19 @@ impl History {
             leap: 0.0,
             leap_from: (now, present),
             recent_rises: 0.0,
-            rises: 0.0,
-            began: now,
         };
         history.peaks[period] = present;
         history.review(weights);
         history
     }
 
-    /// A live move of it takes `seconds_per_step` for each step of its size.
+    /// A move of it takes `seconds_per_step` for each step of its size.
     pub fn observe(
         &mut self,
         now: f64,
         period: usize,
         (wanted, max): (u16, u16),
-        seconds_per_step: Option<f64>,
+        seconds_per_step: f64,
         weights: &Weights,
     ) {
         let before = std::mem::replace(&mut self.present, wanted);
@@ -101,8 +96,7 @@ impl History {
         } else if wanted < before {
             (self.slope, self.slope_from) = (0.0, None);
         }
-        let peak = f64::from(self.highest).max(f64::from(max) * weights.unseen_peak);
-        let ahead = weights.lookahead * seconds_per_step.map_or(RESTART, |each| (peak * each).max(SHORTEST_MOVE));
+        let ahead = weights.lookahead * (f64::from(self.highest) * seconds_per_step).max(SHORTEST_MOVE);
         self.soon = wanted.saturating_add(whole(self.slope * ahead)).min(max.max(wanted));
     }
 
@@ -113,18 +107,14 @@ impl History {
         self.leap = self.leap.max(f64::from(self.present.saturating_sub(self.leap_from.1)));
         self.recent_rises = self.recent_rises_at(now) + 1.0;
         let latest = f64::from(self.present - before) / (now - self.rose_at).max(1.0);
-        (self.rises, self.rose_at) = (self.rises + 1.0, now);
+        self.rose_at = now;
         let gap = self.slope_from.map_or(f64::MAX, |(at, _)| now - at);
         if gap < SHORTEST_RISE {
             return;
         }
         let since = self.slope_from.replace((now, self.present)).map(|(_, then)| self.present.saturating_sub(then));
         let slope = latest.min(f64::from(since.unwrap_or_default()) / gap);
-        self.slope = match self.slope {
-            _ if Acu::STEP.as_f64() * slope * 60.0 < weights.least_slope => 0.0,
-            0.0 => slope,
-            earlier => earlier.midpoint(slope),
-        };
+        self.slope = if self.is_rising() { self.slope.midpoint(slope) } else { slope };
         self.rising_until = now + (gap * weights.patience).min(LONGEST_PAUSE_IN_A_RISE);
     }
 
@@ -175,10 +165,6 @@ impl History {
     /// more than the largest, since leaps seldom come together.
     pub fn leap_power(&self) -> i64 {
         i64::from(whole(self.leap).min(self.max.saturating_sub(self.present))).pow(4)
-    }
-
-    pub fn rises_an_hour(&self, now: f64) -> f64 {
-        (self.rises + 1.0) / ((now - self.began).max(0.0) / 3600.0 + 1.0)
     }
 
     /// The rises that it is likely to want within this time, if it now holds `reserved`.

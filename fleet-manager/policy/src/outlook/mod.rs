@@ -8,7 +8,8 @@ use tidepool_model::{Acu, Timestamp};
 pub use weights::Weights;
 
 use self::history::{History, PERIOD, PERIODS, steps};
-use self::risk::{Prospect, Risk, Scales};
+pub(crate) use self::risk::Prospect;
+use self::risk::Scales;
 use crate::{Instance, Peaks};
 
 struct Member {
@@ -16,13 +17,6 @@ struct Member {
     /// The host whose prospect it is part of: where it is, or where it is going.
     host: Option<usize>,
     is_listed_as_rising: bool,
-}
-
-/// An instance, ready to be tried on several hosts.
-pub(crate) struct Mover {
-    prospect: Prospect,
-    /// The weight of its own wait on a full host.
-    stake: f64,
 }
 
 pub(crate) struct Outlook {
@@ -133,11 +127,11 @@ impl Outlook {
         }
     }
 
-    /// A live move off its host takes `seconds_per_acu`.
-    pub fn observe(&mut self, index: usize, instance: &Instance, seconds_per_acu: Option<f64>) {
+    /// A move off its host takes `seconds_per_acu`.
+    pub fn observe(&mut self, index: usize, instance: &Instance, seconds_per_acu: f64) {
         let (now, period, weights) = (self.now, place_in_ring(self.period), self.scales.weights);
         let (sizes, seconds_per_step) =
-            ((steps(instance.wanted), steps(instance.max)), seconds_per_acu.map(|each| each * Acu::STEP.as_f64()));
+            ((steps(instance.wanted), steps(instance.max)), seconds_per_acu * Acu::STEP.as_f64());
         self.change(index, |history| history.observe(now, period, sizes, seconds_per_step, &weights));
         let member = &mut self.members[index];
         if member.history.is_rising() && !std::mem::replace(&mut member.is_listed_as_rising, true) {
@@ -177,28 +171,21 @@ impl Outlook {
         Acu::STEP.times(self.scales.soon(&self.hosts[host], &Prospect::NONE, 0))
     }
 
-    pub fn mover(&self, index: usize) -> Mover {
-        let history = &self.members[index].history;
-        Mover { prospect: Prospect::of(history), stake: self.weights().bystanders * history.rises_an_hour(self.now) }
+    /// To try an instance on several hosts.
+    pub fn prospect(&self, index: usize) -> Prospect {
+        Prospect::of(&self.members[index].history)
     }
 
     pub fn risk(&self, host: usize, size: Acu) -> f64 {
-        self.scales.risk(&self.hosts[host], &Prospect::NONE, 0, size).of_filling
+        self.scales.risk(&self.hosts[host], &Prospect::NONE, 0, size)
     }
 
-    /// By the instance's coming to a host whose risk is `before`.
-    pub fn added_risk(&self, mover: &Mover, host: usize, size: Acu, before: f64) -> f64 {
-        let Risk { of_filling, of_waiting } = self.scales.risk(&self.hosts[host], &mover.prospect, 1, size);
-        of_filling - before + mover.stake * of_waiting
+    pub fn risk_with(&self, arriving: &Prospect, host: usize, size: Acu) -> f64 {
+        self.scales.risk(&self.hosts[host], arriving, 1, size)
     }
 
-    /// By each instance's leaving.
-    pub fn shed_risk(&self, host: usize, size: Acu) -> impl Fn(&Mover) -> f64 {
-        let before = self.scales.risk(&self.hosts[host], &Prospect::NONE, 0, size);
-        move |mover| {
-            let after = self.scales.risk(&self.hosts[host], &mover.prospect, -1, size);
-            before.of_filling - after.of_filling + mover.stake * before.of_waiting
-        }
+    pub fn risk_without(&self, leaving: &Prospect, host: usize, size: Acu) -> f64 {
+        self.scales.risk(&self.hosts[host], leaving, -1, size)
     }
 
     /// What a move of this length leaves of a gain, and what it costs.

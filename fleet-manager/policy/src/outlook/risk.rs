@@ -8,8 +8,6 @@ use super::history::{History, PERIODS};
 
 /// The weight of the next minutes, against which the others are set.
 const SOON: f64 = 3.0;
-/// The chance that a rise must wait grows from nothing to one between these shares of a host.
-const WAITING: (f32, f32) = (0.98, 1.03);
 const CROWDED: f32 = 2.0 / 3.0;
 /// From the knee, risk grows with the square over a tenth of the host, and then in a straight line.
 const STEEPNESS: f32 = 10.0;
@@ -39,13 +37,6 @@ impl Prospect {
         self.leap_powers += i64::from(sign) * other.leap_powers;
         self.periods.iter_mut().zip(&other.periods).for_each(|(sum, part)| *sum += f32::from(sign) * part);
     }
-}
-
-/// Of a host's load in one view, or a weighted sum of those.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Risk {
-    pub of_filling: f64,
-    pub of_waiting: f64,
 }
 
 #[derive(Clone)]
@@ -81,14 +72,12 @@ impl Scales {
         known.for_each(|period| self.of_periods[period] = each);
     }
 
-    /// From a share of a host to its two risks.
-    fn curve(&self) -> impl Fn(f32) -> (f32, f32) {
+    /// From a share of a host to its risk.
+    fn curve(&self) -> impl Fn(f32) -> f32 {
         let [spreading, crowding] = [self.weights.spreading, self.weights.crowding].map(narrow);
         move |share| {
             let (over, crowd) = (above_zero((share - self.knee) * STEEPNESS), above_zero(share - CROWDED));
-            let filling = up_to_one(over) * (over - 0.5 * up_to_one(over));
-            let waiting = up_to_one(above_zero((share - WAITING.0) * (1.0 / (WAITING.1 - WAITING.0))));
-            (spreading * share * share + crowding * crowd * crowd + filling, waiting)
+            spreading * share * share + crowding * crowd * crowd + up_to_one(over) * (over - 0.5 * up_to_one(over))
         }
     }
 
@@ -99,23 +88,18 @@ impl Scales {
     }
 
     /// Likewise, the risk of a host of this size.
-    pub fn risk(&self, host: &Prospect, part: &Prospect, sign: i8, size: Acu) -> Risk {
+    pub fn risk(&self, host: &Prospect, part: &Prospect, sign: i8, size: Acu) -> f64 {
         let (curve, per_step, factor) = (self.curve(), narrow(Acu::STEP.share_of(size)), f32::from(sign));
-        let (mut filling, mut waiting) = ([0.0; LANES], [0.0; LANES]);
+        let mut periods = [0.0; LANES];
         let [host_periods, part_periods, weights] =
             [&host.periods, &part.periods, &self.of_periods].map(|periods| periods.as_chunks::<LANES>().0);
         for ((host, part), weights) in host_periods.iter().zip(part_periods).zip(weights) {
             for lane in 0..LANES {
-                let risks = curve((host[lane] + factor * part[lane]) * per_step);
-                filling[lane] += weights[lane] * risks.0;
-                waiting[lane] += weights[lane] * risks.1;
+                periods[lane] += weights[lane] * curve((host[lane] + factor * part[lane]) * per_step);
             }
         }
         let soon = curve(narrow(self.soon(host, part, sign)) * per_step);
         let peak = curve((host.likely_peak + factor * part.likely_peak) * per_step);
-        let sum = |periods: [f32; LANES], peak: f32| {
-            f64::from(periods.iter().sum::<f32>()) + self.weights.likely_peak * f64::from(peak)
-        };
-        Risk { of_filling: sum(filling, peak.0) + SOON * f64::from(soon.0), of_waiting: sum(waiting, peak.1) }
+        SOON * f64::from(soon) + self.weights.likely_peak * f64::from(peak) + f64::from(periods.iter().sum::<f32>())
     }
 }

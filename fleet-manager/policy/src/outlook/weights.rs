@@ -24,20 +24,16 @@ macro_rules! weights {
 }
 
 weights! {
-    /// A rise is followed ahead for this many times as long as a move of the instance at its peak would take.
-    lookahead = 2.0,
-    /// The share of its maximum that is taken for that peak, if it has not been seen higher.
-    unseen_peak = 0.6,
-    /// In ACU a minute. A slower rise is not followed.
-    least_slope = 1.5,
+    /// A rise is followed ahead for this many times as long as a move of the instance at its highest would take.
+    lookahead = 6.0,
     /// A rise has ended once it has paused for this many times as long as it did last.
     patience = 2.0,
     /// The share of its instances' sudden leaps that a host keeps room for.
     leaps = 0.3,
     /// Of the periods of the last week, beside the 3 of the next minutes.
-    together = 0.4,
+    together = 1.6,
     /// Of every instance at its likely peak, likewise.
-    likely_peak = 0.2,
+    likely_peak = 0.1,
     /// A likely peak is this many standard deviations above the mean of the periods' peaks.
     deviations = 2.0,
     /// The share of its maximum that is a new instance's likely peak. It halves in the first day, and goes on fading.
@@ -45,15 +41,13 @@ weights! {
     /// Risk climbs steeply from this far below the critical threshold.
     knee = 0.025,
     /// Of the risk that grows from two thirds full.
-    crowding = 2.0,
+    crowding = 6.0,
     /// Of the risk that grows from empty.
-    spreading = 0.12,
-    /// Of each rise in an hour that an instance would have to make on a full host.
-    bystanders = 0.01,
+    spreading = 0.2,
     /// The least that a move must gain.
     move_cost = 0.015,
     /// For each rise that an instance is likely to miss while it moves.
-    freeze_cost = 0.12,
+    freeze_cost = 0.7,
     /// A gain is divided by one plus this, for each five minutes that its move takes.
-    delay = 1.0,
+    delay = 1.5,
 }

@@ -15,6 +15,7 @@ const NOW: Timestamp = Timestamp(1_000_000);
 
 fn settings(policy: PolicyName) -> Settings {
     let mut settings = Settings::default();
+    settings.moves.per_host = 2;
     (settings.fleet.policy, settings.fleet.hot_threshold, settings.fleet.critical_threshold) = (policy, 0.85, 0.95);
     settings
 }

@@ -66,10 +66,11 @@ fn a_rise_that_would_fill_a_host_is_met_while_the_host_is_still_cool() {
         ],
     );
     assert_eq!(story.after(60, &[("rising", 6)]), Round::default());
-    let round = story.after(10, &[("rising", 10)]);
+    assert_eq!(story.after(10, &[("rising", 10)]), Round::default());
+    let round = story.after(10, &[("rising", 14)]);
     assert_eq!(round.moves.len(), 1);
     let reason = &round.moves[0].to.reason;
-    assert!(reason.starts_with("h0 is filling: its instances are likely to need 12"), "{reason}");
+    assert!(reason.starts_with("h0 is filling: its instances are likely to need 109 of 100 ACU"), "{reason}");
 }
 
 #[test]
@@ -187,7 +188,7 @@ fn a_very_large_host_that_is_full_of_the_smallest_instances_is_relieved() {
     let tiny = |number| Instance { reserved: least, wanted: least, ..instance(&format!("i{number}"), Some(0), 1) };
     let mut fleet = with_guests(snapshot(2, (0..4096).map(tiny)));
     fleet.hosts.iter_mut().for_each(|host| (host.size, host.move_bandwidth) = (Acu::whole(2048), Bytes::gib(2)));
-    assert_eq!(Fleet::new(fleet, &Settings::default()).round().moves.len(), 2);
+    assert_eq!(Fleet::new(fleet, &Settings::default()).round().moves.len(), 1);
 }
 
 #[test]
