@@ -42,7 +42,10 @@ fn an_instance_without_connections_is_the_one_that_moves() {
     fleet.api.change(&busy, json!({"min_acu": 3}));
     let moved = fleet.api.wait_for_move();
     assert_eq!(moved["instance"], idle.instance);
-    assert_mentions(&moved["reason"], "no connections to break");
+    // The busy one is ruled out if the host is seen before it is hot, and else is only ranked lower.
+    let choice = &moved["decision"]["instances"];
+    assert_eq!(choice["ranked"][0]["meets"], json!(["no connections to break"]));
+    assert!(choice["filtered"][0]["rule"] == "connected" || choice["ranked"][1]["id"] == busy.instance, "{choice}");
     session.assert_work_goes_on();
 }
 

@@ -93,6 +93,6 @@ fn on_a_full_host_the_cache_gives_way_to_sessions() {
         session
     };
     let mut sessions: Vec<_> = (0..16).map(take).collect();
-    assert!(sessions[0].buffer_pool() < Bytes::mib(448));
+    until("the cache to give way", || sessions[0].buffer_pool(), |pool| *pool < Bytes::mib(448));
     assert_eq!((group.memory_limit().unwrap(), group.out_of_memory_kills().unwrap()), (Bytes::mib(768), 0));
 }

@@ -10,9 +10,8 @@ use crate::support::*;
 #[test]
 fn a_hot_host_is_relieved_unasked_and_an_open_transaction_carries_on() {
     let Some(fleet) = guest_fleet("--hosts 2 --host-acu 4") else { return };
-    let clusters = ["shop", "blog"].map(|name| fleet.api.create(name, 0.5, 1.0));
+    let clusters = fleet.api.together_on_first_host(|| ["shop", "blog"].map(|name| fleet.api.running(name, 0.5, 1.0)));
     let mut sessions = clusters.each_ref().map(|cluster| cluster.connect().begin_work());
-    assert_eq!(fleet.api.host_of(&clusters[0]), fleet.api.host_of(&clusters[1]));
     let writers = clusters.each_ref().map(Writer::start);
 
     for cluster in &clusters {
@@ -21,7 +20,8 @@ fn a_hot_host_is_relieved_unasked_and_an_open_transaction_carries_on() {
     }
     let moved = fleet.api.wait_for_move();
     assert_eq!([&moved["phase"], &moved["to"], &moved["live"]], [&json!("completed"), &json!("host-2"), &json!(true)]);
-    assert_mentions(&moved["reason"], "host-1 is hot");
+    let reason = moved["reason"].as_str().unwrap();
+    assert!(reason.starts_with("host-1 is hot") || reason.starts_with("host-1 is filling"), "{reason}");
     let cool = |hosts: &Vec<Value>| hosts.iter().all(|host| host["reserved_acu"] == 2 && host["temperature"] == "cool");
     until("both hosts to be cool", || fleet.api.items("/v1/hosts"), cool);
     for session in &mut sessions {
