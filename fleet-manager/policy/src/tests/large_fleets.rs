@@ -65,6 +65,7 @@ fn a_full_fleet_says_so_and_is_relieved_once_a_host_has_room() {
         let mut fleet = Fleet::new(full.clone(), &settings(policy));
         assert!(fleet.round().stuck[&host(0).id].reason.contains("too full or in another storage domain (400)"));
 
+        full.instances[0].opted_out = true;
         full.instances.remove(77);
         full.now = NOW + std::time::Duration::from_secs(20);
         fleet.refresh(full);
