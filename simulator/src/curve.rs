@@ -48,17 +48,11 @@ pub(crate) fn differs(a: PerResource, b: PerResource) -> bool {
     Resource::ALL.into_iter().any(|resource| differs(a[resource].milli(), b[resource].milli()))
 }
 
-/// The median time between two samples.
-pub(crate) fn usual_interval(series: &Series) -> f64 {
-    let mut intervals: Vec<_> = series.samples.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    intervals.len().checked_sub(1).map_or(0.0, |last| *intervals.select_nth_unstable_by(last / 2, f64::total_cmp).1)
-}
-
 impl Curve {
     /// The trace begins at `origin`, and lasts `length`.
     #[expect(clippy::cast_possible_truncation, reason = "seven digits are enough, in half the memory")]
     pub fn new(series: Series, origin: f64, length: f64, scale: f64) -> Self {
-        let near = usual_interval(&series) * NEAR_THE_ENDS;
+        let near = series.usual_interval() * NEAR_THE_ENDS;
         let Series { name, samples, min, max, sized } = series;
         let min = covering(min.unwrap_or_default()).step_up().max(Acu::STEP);
         let peak = || samples.iter().map(|sample| sample.used[0].max(sample.used[1])).fold(0.0, f32::max);

@@ -21,7 +21,8 @@ struct Draining {
 
 #[derive(Default)]
 pub(crate) struct Meter {
-    step: usize,
+    /// How many have been measured.
+    pub step: usize,
     /// In milli-ACU, each instance's rounded up to a step.
     present_demand: i64,
     /// In ACU, summed over the steps.

@@ -37,7 +37,7 @@ pub fn simulate(
                 simulation.take(step);
                 events.iter_mut().try_for_each(|events| simulation.write_events(events))?;
             }
-            progress(simulation.step);
+            progress(simulation.meter.step);
         }
         events.map_or(Ok(()), Write::flush)
     })?;
@@ -56,13 +56,12 @@ struct Event<'a> {
 pub struct Simulation<'a> {
     workload: &'a Workload,
     setup: &'a Setup,
-    pub(crate) world: World,
+    world: World,
     scheduler: Box<dyn Scheduler>,
     /// The order of placing, too.
     aliases: Vec<usize>,
     /// The latest first.
     incidents: Vec<(Duration, usize, Mishap)>,
-    step: usize,
     next_round: Duration,
     meter: Meter,
 }
@@ -84,7 +83,6 @@ impl<'a> Simulation<'a> {
             scheduler: schedulers::of(setup, &aliases),
             aliases,
             incidents,
-            step: 0,
             next_round: Duration::ZERO,
             meter: Meter::default(),
         })
@@ -101,7 +99,7 @@ impl<'a> Simulation<'a> {
     }
 
     fn take(&mut self, step: &Step) {
-        let now = self.workload.time_of(self.step);
+        let now = self.workload.time_of(self.meter.step);
         // A small move ends well within a step, and the fleet loop does not wait for the next to begin another.
         while let Some(at) = self.world.next_move_end().map(|ends| ends.max(self.next_round)).filter(|at| *at < now) {
             self.world.advance(at);
@@ -110,7 +108,7 @@ impl<'a> Simulation<'a> {
         }
         self.world.advance(now);
         step.changes.iter().for_each(|change| self.world.apply(*change));
-        if self.step == 0 {
+        if self.meter.step == 0 {
             self.adopt();
             self.place();
         }
@@ -126,7 +124,6 @@ impl<'a> Simulation<'a> {
         if now >= self.next_round {
             self.round();
         }
-        self.step += 1;
     }
 
     fn round(&mut self) {
@@ -157,7 +154,7 @@ impl<'a> Simulation<'a> {
         for instance in due {
             // Those that the trace begins with were running before it did, and are placed as they are.
             let Database { target, range, .. } = world.databases[instance];
-            let sizes = [(self.step == 0).then_some(target), Some(range.floor())];
+            let sizes = [(self.meter.step == 0).then_some(target), Some(range.floor())];
             let mut admit = |start: Acu| {
                 let host = (start < refused).then(|| self.scheduler.place(world, instance, start)).flatten();
                 refused = if host.is_none() && self.setup.adopted.is_empty() { refused.min(start) } else { refused };

@@ -6,7 +6,7 @@ use tidepool_model::settings::Settings;
 use tidepool_model::{AcuRange, Span};
 use tidepool_traces::{Reading, Series, Trace};
 
-use crate::curve::{Curve, Moment, usual_interval};
+use crate::curve::{Curve, Moment};
 use crate::{Error, ensure, whole};
 
 const WEEK: f64 = 7.0 * 86_400.0;
@@ -67,7 +67,7 @@ impl Workload {
         let origin = |series: &Series| if shape.align { series.samples[0].at } else { earliest };
         let end = |series: &Series| series.samples[series.samples.len() - 1].at - origin(series);
         let last = series.iter().max_by(|a, b| end(a).total_cmp(&end(b)));
-        let (recorded, interval) = last.map_or((0.0, 0.0), |last| (end(last), usual_interval(last)));
+        let (recorded, interval) = last.map_or((0.0, 0.0), |last| (end(last), last.usual_interval()));
         let length = shape.length.map_or(recorded, |length| length.as_secs_f64());
         ensure(length > 0.0, || "the trace has only one moment; give --days to hold it for that long".into())?;
         ensure(length <= LONGEST.as_secs_f64(), || {

@@ -45,6 +45,12 @@ struct Account {
     bucket: Bucket,
 }
 
+impl Account {
+    fn capacity(&self) -> Acu {
+        self.claim.min(self.reserved)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Ledger<K> {
     size: Acu,
@@ -83,18 +89,18 @@ impl<K: Ord + Clone> Ledger<K> {
 
     /// What an instance may use: its claim, as far as that is reserved.
     pub fn capacity(&self, key: &K) -> Acu {
-        self.accounts.get(key).map_or(Acu::ZERO, |account| account.claim.min(account.reserved))
+        self.accounts.get(key).map_or(Acu::ZERO, Account::capacity)
     }
 
     /// Its capacity and its reservation.
     pub fn holding(&self, key: &K) -> Option<(Acu, Acu)> {
-        self.accounts.get(key).map(|account| (account.claim.min(account.reserved), account.reserved))
+        self.accounts.get(key).map(|account| (account.capacity(), account.reserved))
     }
 
     /// Keeps an account as it is until its next claim.
     pub fn hold(&mut self, key: &K) {
         let Some(account) = self.accounts.get_mut(key) else { return };
-        (account.claim, account.wanted) = (account.claim.min(account.reserved), account.reserved);
+        (account.claim, account.wanted) = (account.capacity(), account.reserved);
         self.waiting.remove(key);
     }
 
@@ -130,7 +136,7 @@ impl<K: Ord + Clone> Ledger<K> {
     pub fn claim(&mut self, key: &K, capacity: Acu, vital: Acu, range: AcuRange) {
         let Some(account) = self.accounts.get_mut(key) else { return };
         let asked = capacity.step_up().max(range.floor());
-        account.claim = asked.min(range.max.max(account.claim.min(account.reserved)));
+        account.claim = asked.min(range.max.max(account.capacity()));
         account.vital = vital.step_up().min(asked).min(range.max_with_loan());
         let headroom = account.claim.times(self.rules.scaling.headroom).step_down();
         account.wanted = (account.claim + headroom).min(range.max).max(asked.min(account.reserved)).max(account.vital);

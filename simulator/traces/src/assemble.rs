@@ -103,7 +103,7 @@ impl Assembly {
                 )));
             }
             self.reading.repeats += merge_repeats(&mut series.samples);
-            self.reading.gaps += count_gaps(&series.samples);
+            self.reading.gaps += count_gaps(&series);
             self.reading.samples += series.samples.len();
             (0..4).for_each(|resource| fill(&mut series.samples, resource));
             if let Some(size) = options.size.filter(|_| relative) {
@@ -151,11 +151,9 @@ fn merge_repeats(samples: &mut Vec<Sample>) -> usize {
     repeats
 }
 
-fn count_gaps(samples: &[Sample]) -> usize {
-    let mut intervals: Vec<_> = samples.windows(2).map(|pair| pair[1].at - pair[0].at).collect();
-    let Some(last) = intervals.len().checked_sub(1) else { return 0 };
-    let usual = *intervals.select_nth_unstable_by(last / 2, f64::total_cmp).1;
-    intervals.iter().filter(|interval| **interval > usual * GAP).count()
+fn count_gaps(series: &Series) -> usize {
+    let usual = series.usual_interval();
+    series.intervals().filter(|interval| *interval > usual * GAP).count()
 }
 
 /// A missing value lies on the line between its neighbours, or equals the only one. With none it is zero.

@@ -57,6 +57,18 @@ pub struct Series {
     pub sized: bool,
 }
 
+impl Series {
+    /// The median time between two samples, or zero if it has only one.
+    pub fn usual_interval(&self) -> f64 {
+        let mut intervals: Vec<_> = self.intervals().collect();
+        intervals.len().checked_sub(1).map_or(0.0, |last| *intervals.select_nth_unstable_by(last / 2, f64::total_cmp).1)
+    }
+
+    fn intervals(&self) -> impl Iterator<Item = f64> {
+        self.samples.windows(2).map(|pair| pair[1].at - pair[0].at)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sample {
     /// In seconds.
