@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Choice {
     pub considered: usize,
-    /// Each option counts under the first rule that it broke.
+    /// Each option counts under the first rule that it broke. The commonest rule comes first.
     pub filtered: Vec<Filtered>,
     /// The best few, the winner first. Empty if every option was filtered out.
     pub ranked: Vec<Scored>,

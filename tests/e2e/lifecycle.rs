@@ -68,7 +68,7 @@ fn what_cannot_be_placed_stays_pending_says_why_and_starts_when_it_can() {
 
     let explanation = until("a verdict", || fleet.api.explain(&second), |it| !it["decision"].is_null());
     assert_eq!(explanation["instance"]["state"], "pending");
-    assert_mentions(&explanation["why_pending"], "too little unreserved capacity (1); cordoned or draining (1)");
+    assert_mentions(&explanation["why_pending"], "cordoned or draining (1); too little unreserved capacity (1)");
     assert_eq!(fleet.api.cluster(&second)["status"], "creating");
 
     fleet.api.call("POST /v1/hosts/host-2/uncordon", json!({})).ok();

@@ -45,7 +45,8 @@ fn an_instance_without_connections_is_the_one_that_moves() {
     // The busy one is ruled out if the host is seen before it is hot, and else is only ranked lower.
     let choice = &moved["decision"]["instances"];
     assert_eq!(choice["ranked"][0]["meets"], json!(["no connections to break"]));
-    assert!(choice["filtered"][0]["rule"] == "connected" || choice["ranked"][1]["id"] == busy.instance, "{choice}");
+    let has_connected = choice["filtered"].as_array().unwrap().iter().any(|it| it["rule"] == "connected");
+    assert!(has_connected || choice["ranked"][1]["id"] == busy.instance, "{choice}");
     session.assert_work_goes_on();
 }
 

@@ -1,6 +1,6 @@
 //! The shape of every choice: a hard filter, a weighted sum of preferences, a numeric rank, and then the id.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 
 use tidepool_model::{Choice, Filtered, Scored};
 
@@ -96,6 +96,8 @@ impl<'a> Chooser<'a> {
                 Err(rule) => self.filter_out(id, rule),
             }
         }
+        // Not as they were met, which follows the order in which hosts happened to join.
+        self.ruled_out.sort_by_key(|it| (Reverse(it.count), it.rule.0));
         let filtered = self.ruled_out.iter().map(|RuledOut { rule: Rule(name, meaning), count, examples }| Filtered {
             rule: (*name).into(),
             meaning: (*meaning).into(),

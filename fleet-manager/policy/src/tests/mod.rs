@@ -123,8 +123,10 @@ fn what_cannot_be_placed_says_which_rules_stopped_it() {
     let mut fleet = snapshot(3, [instance("a", Some(0), 16), instance("new", None, 8)]);
     (fleet.hosts[1].alive, fleet.hosts[2].schedule) = (false, Schedule::Cordoned);
     let expected =
-        "no host can take 8 ACU: too little unreserved capacity (1); not heard from (1); cordoned or draining (1)";
-    assert_eq!(place(fleet).unwrap_err(), expected);
+        "no host can take 8 ACU: cordoned or draining (1); too little unreserved capacity (1); not heard from (1)";
+    assert_eq!(place(fleet.clone()).unwrap_err(), expected);
+    fleet.hosts.reverse();
+    assert_eq!(place(fleet).unwrap_err(), expected, "whichever host joined first");
 }
 
 #[test]
@@ -182,8 +184,8 @@ fn a_hot_host_that_nothing_can_leave_records_each_rule() {
     let decision = &stuck.stuck[&host(0).id].decision;
     let rules = &decision.instances.as_ref().unwrap().filtered;
     let rules: Vec<_> = rules.iter().map(|rule| format!("{} {}", rule.rule, rule.examples[0])).collect();
-    assert_eq!(rules, ["opted_out a", "moved_lately b", "no_destination c"]);
-    assert_eq!(decision.destinations.as_ref().unwrap().filtered[1].rule, "no_room");
+    assert_eq!(rules, ["moved_lately b", "no_destination c", "opted_out a"]);
+    assert_eq!(decision.destinations.as_ref().unwrap().filtered[0].rule, "no_room");
 }
 
 #[test]
