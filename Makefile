@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build test test-quick test-full lint bench-elastic bench-migrate bench-fleet
+.PHONY: demo build build-ec2 test test-quick test-full lint bench-elastic bench-migrate bench-fleet
 
 demo:
 	scripts/setup.sh run
@@ -14,23 +14,27 @@ build:
 	scripts/setup.sh run
 	$(CARGO) build --locked --release
 
+build-ec2:
+	scripts/setup.sh run
+	$(CARGO) build --locked --release --features ec2
+
 test:
 	scripts/setup.sh test
-	$(CARGO) test --locked --workspace
+	$(CARGO) test --locked --workspace --features ec2
 
 test-quick:
 	scripts/setup.sh build
-	$(CARGO) test --locked --workspace --lib
+	$(CARGO) test --locked --workspace --exclude tidepool-ec2 --lib
 
 test-full:
 	scripts/setup.sh test
-	$(CARGO) test --locked --workspace -- --include-ignored
+	$(CARGO) test --locked --workspace --features ec2 -- --include-ignored
 
 lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh
+	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh
 
 bench-elastic:
 	scripts/setup.sh bench

@@ -115,9 +115,11 @@ CREATE TABLE migrations (
     instance   TEXT NOT NULL REFERENCES instances (id),
     from_host  TEXT NOT NULL,
     to_host    TEXT NOT NULL,
-    -- For a live move: bytes a second, whether the volume is copied too, and the epoch that its handover begins.
+    -- Unless it is a plain restart: bytes a second, whether the volume is copied, whether the engine stops for that,
+    -- and the epoch that its handover begins.
     bandwidth  BIGINT,
     mirror     BIGINT NOT NULL,
+    cold       BIGINT NOT NULL,
     epoch      BIGINT NOT NULL,
     phase      TEXT NOT NULL,
     reason     TEXT NOT NULL,
@@ -131,7 +133,27 @@ CREATE TABLE migrations (
 CREATE UNIQUE INDEX one_move_at_a_time ON migrations (instance) WHERE ended_ms IS NULL;
 CREATE INDEX migrations_by_end ON migrations (ended_ms);
 
+-- The hosts that a provider has been asked for. A row is stored before the provider is called.
+CREATE TABLE machines (
+    host           TEXT PRIMARY KEY,
+    provider_id    TEXT,
+    zone           TEXT NOT NULL,
+    phase          TEXT NOT NULL,
+    reason         TEXT NOT NULL,
+    launched_ms    BIGINT NOT NULL,
+    phase_ms       BIGINT NOT NULL,
+    -- When the loop last began to empty it, and until when it will not try again.
+    emptied_ms     BIGINT,
+    spared_till_ms BIGINT
+);
+
 -- What happened.
+
+-- The most that was reserved in each hour, for the forecast.
+CREATE TABLE hourly_peaks (
+    hour_ms    BIGINT PRIMARY KEY,
+    peak_milli BIGINT NOT NULL
+);
 
 CREATE TABLE events (
     seq     BIGINT PRIMARY KEY,

@@ -78,6 +78,7 @@ if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
 fi
 if [[ $purpose == test ]]; then
     need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+    need python3-venv python3 -c 'import ensurepip'
 fi
 if [[ $purpose == bench ]]; then
     need sysbench command -v sysbench
@@ -113,6 +114,16 @@ if ! has_rust; then
     else
         curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
             sh -s -- -y --no-modify-path --default-toolchain "$rust_version"
+    fi
+fi
+if [[ $purpose == test ]]; then
+    # Where cargo lets tests keep things.
+    moto="${CARGO_TARGET_DIR:-target}/tmp/moto"
+    if ! cmp -s tests/ec2/requirements.txt "$moto/requirements.txt" || ! "$moto/bin/python" -c 'import moto'; then
+        echo "Installing moto, which stands in for EC2, into $moto."
+        python3 -m venv --clear "$moto"
+        "$moto/bin/python" -m pip install --quiet --disable-pip-version-check --requirement tests/ec2/requirements.txt
+        cp tests/ec2/requirements.txt "$moto"
     fi
 fi
 if [[ $purpose == lint ]] && ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then

@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod image;
 mod parts;
+mod providers;
 mod signals;
 mod simulate;
 mod up;
@@ -36,6 +37,8 @@ enum Command {
     Doctor(doctor::Arguments),
     /// Run the sizing, the ledger and a fleet policy over a trace, or from a snapshot of a live fleet.
     Simulate(Box<simulate::Arguments>),
+    /// Find how many hosts a load needs, what they cost and when they run out, from a trace or a live fleet's history.
+    Plan(Box<simulate::plan::Arguments>),
     /// Print a made-up trace to simulate.
     GenerateTrace(simulate::generate::Arguments),
     /// The image that guests boot, for the QEMU driver.
@@ -56,6 +59,7 @@ fn main() -> ExitCode {
         Command::Demo => demo::run(json),
         Command::Doctor(arguments) => doctor::run(&arguments, json),
         Command::Simulate(arguments) => simulate::run(&arguments, json),
+        Command::Plan(arguments) => simulate::plan::run(&arguments, json),
         Command::GenerateTrace(arguments) => simulate::generate::run(&arguments, json),
         Command::Image(command) => image::run(command, json),
         Command::Client(command) => client::run(command, json),

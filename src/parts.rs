@@ -25,6 +25,8 @@ pub enum Command {
         /// Where to serve the API.
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7400")]
         listen: SocketAddr,
+        #[arg(long, hide = true)]
+        local_requests: Option<PathBuf>,
     },
     /// Run a host agent. SIGTERM leaves its databases running for the next one; SIGUSR1 stops them too.
     HostAgent {
@@ -111,9 +113,11 @@ pub fn run(command: Command) -> Result<()> {
             start_logging();
             Ok(tidepool_instance_manager::run(&dir)?)
         }
-        Command::FleetManager { part, listen } => {
-            let options = tidepool_fleet_manager::Options { settings: part.sources.settings()?, dir: part.dir, listen };
+        Command::FleetManager { part, listen, local_requests } => {
+            let settings = part.sources.settings()?;
             serve(part.supervised, async |stops| {
+                let provider = crate::providers::named_by(&settings, local_requests).await?;
+                let options = tidepool_fleet_manager::Options { settings, dir: part.dir, listen, provider };
                 tidepool_fleet_manager::run(options, async { _ = stops.wait().await }).await
             })
         }

@@ -72,7 +72,7 @@ fn table(scenario: &Scenario, hosts: usize) -> Result<bool> {
     Ok(rival.is_some())
 }
 
-/// By bisection, up to the hosts that hold every instance at its maximum.
+/// Up to the hosts that hold every instance at its maximum.
 fn fewest(scenario: &Scenario, policy: Policy) -> Result<Option<usize>> {
     let serves = |hosts| {
         let setups = variants(scenario, policy, hosts)?;
@@ -84,13 +84,8 @@ fn fewest(scenario: &Scenario, policy: Policy) -> Result<Option<usize>> {
         }
         Ok(false)
     };
-    let (mut too_few, mut enough) = (scenario.lower_bound - 1, scenario.at_maximum + 1);
-    while enough - too_few > 1 {
-        // The answer is usually near the lower bound, and large fleets are slow to run.
-        let hosts = too_few.midpoint(enough).min(too_few + scenario.lower_bound.div_ceil(2));
-        *(if serves(hosts)? { &mut enough } else { &mut too_few }) = hosts;
-    }
-    Ok((enough <= scenario.at_maximum).then_some(enough))
+    let (guess, most) = (u32::try_from(scenario.lower_bound)?, u32::try_from(scenario.at_maximum)?);
+    Ok(tidepool_simulator::fewest(guess, most, |hosts| serves(hosts as usize))?.map(|hosts| hosts as usize))
 }
 
 pub fn run(scenario: &Scenario, at_usual_size: bool, at_fewest: bool) -> Result<()> {

@@ -1,9 +1,11 @@
 //! `make bench-fleet`. docs/benchmarks.md has the method.
 
 mod compare;
+mod forecast;
 mod reality;
 mod scale;
 mod scenario;
+mod sized;
 mod speed;
 #[path = "../../tests/e2e/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -21,8 +23,11 @@ use self::scenario::{Kind, Scenario};
 enum Part {
     Compare,
     Fewest,
+    Sized,
+    Forecast,
     Sweep,
     Speed,
+    Plan,
     Scale,
     Reality,
 }
@@ -32,7 +37,10 @@ struct Arguments {
     /// The Bitbrains trace, or any other.
     #[arg(long)]
     trace: Option<PathBuf>,
-    #[arg(long, value_delimiter = ',', default_value = "compare,fewest,speed,scale")]
+    /// For the forecast: more traces, each of one database.
+    #[arg(long, num_args = 1..)]
+    series: Vec<PathBuf>,
+    #[arg(long, value_delimiter = ',', default_value = "compare,fewest,sized,speed,scale")]
     parts: Vec<Part>,
     #[arg(long, value_delimiter = ',', default_value = "small,large,daily,steps")]
     scenarios: Vec<Kind>,
@@ -44,9 +52,12 @@ struct Arguments {
 }
 
 fn main() -> Result<()> {
-    let Arguments { trace, parts, scenarios, seed, .. } = Arguments::parse();
+    let Arguments { trace, series, parts, scenarios, seed, .. } = Arguments::parse();
     let path = || trace.as_deref().context("this needs a trace: make bench-fleet TRACE=PATH");
     // First, since a child's peak memory counts that of the process it was forked from.
+    if parts.contains(&Part::Plan) {
+        speed::measure_plans(path()?)?;
+    }
     if parts.contains(&Part::Speed) {
         speed::measure(path()?)?;
     }
@@ -59,10 +70,16 @@ fn main() -> Result<()> {
     if parts.contains(&Part::Sweep) {
         sweep::run(path()?, seed)?;
     }
-    if parts.contains(&Part::Compare) || parts.contains(&Part::Fewest) {
+    if parts.contains(&Part::Forecast) {
+        forecast::backtest(path()?, &series)?;
+    }
+    if [Part::Compare, Part::Fewest, Part::Sized].iter().any(|part| parts.contains(part)) {
         for kind in scenarios {
             let scenario = Scenario::prepare(kind, path, &scenario::settings(&[])?, seed)?;
             compare::run(&scenario, parts.contains(&Part::Compare), parts.contains(&Part::Fewest))?;
+            if parts.contains(&Part::Sized) {
+                sized::run(&scenario, seed)?;
+            }
         }
     }
     Ok(())

@@ -1,19 +1,17 @@
 //! A workload whose sizing has been run once, so that every policy meets the same claims.
 
 use std::path::Path;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::Result;
 use tidepool_model::settings::Settings;
 use tidepool_model::{Acu, Span};
 use tidepool_simulator::{
-    LEAST_IN_PLACE, Pattern, Period, Policy, Setup, Shape, Simulation, Sizing, Summary, Workload, generate,
-    simulated_defaults,
+    LEAST_IN_PLACE, MOST_UNSERVED, Pattern, Replay, Setup, Shape, Summary, Workload, generate, simulated_defaults,
 };
 use tidepool_traces::Options;
 
-const HOST: Acu = Acu::whole(256);
+pub const HOST: Acu = Acu::whole(256);
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Kind {
@@ -30,8 +28,7 @@ pub struct Scenario {
     pub lower_bound: usize,
     /// The hosts that would hold every instance at its maximum.
     pub at_maximum: usize,
-    workload: Workload,
-    periods: Vec<Period>,
+    replay: Replay,
     settings: Settings,
     seed: u64,
 }
@@ -67,15 +64,9 @@ impl Scenario {
             Kind::Daily => (generate(Pattern::Daily, 1000, 7, 2)?, Shape::default()),
             Kind::Steps => (generate(Pattern::Steps, 1000, 7, 2)?, Shape::default()),
         };
-        let workload = Workload::new(trace, shape, settings)?;
-        let periods = Sizing::new(&workload).collect();
-        let at_maximum = usize::try_from(workload.milli_acu_at_maximum().div_ceil(HOST.milli().into()))?;
-        let mut scenario =
-            Self { kind, lower_bound: 0, at_maximum, workload, periods, settings: settings.clone(), seed };
-        let mut roomy = scenario.setup(at_maximum)?;
-        roomy.policy = Policy::Static;
-        scenario.lower_bound = usize::try_from(scenario.run(&roomy)?.lower_bound_hosts)?;
-        Ok(scenario)
+        let replay = Replay::new(Workload::new(trace, shape, settings)?, |_| Ok(()))?;
+        let (lower_bound, at_maximum) = (replay.lower_bound(HOST) as usize, replay.at_maximum(HOST) as usize);
+        Ok(Self { kind, lower_bound, at_maximum, replay, settings: settings.clone(), seed })
     }
 
     /// A quarter more than the lower bound.
@@ -90,37 +81,15 @@ impl Scenario {
     }
 
     pub fn run(&self, setup: &Setup) -> Result<Summary> {
-        let mut simulation = Simulation::new(&self.workload, setup)?;
-        self.periods.iter().for_each(|period| simulation.advance(period));
-        Ok(simulation.finish().summary)
+        Ok(self.replay.run(setup)?)
     }
 
-    /// It stops as soon as too many scale-ups have waited.
     pub fn serves_well(&self, setup: &Setup) -> Result<bool> {
-        let allowed = self.periods.iter().map(Period::scale_ups).sum::<u64>() as f64 * (1.0 - LEAST_IN_PLACE);
-        let mut simulation = Simulation::new(&self.workload, setup)?;
-        let has_hope = |period| {
-            simulation.advance(period);
-            simulation.missed_scale_ups() as f64 <= allowed
-        };
-        Ok(self.periods.iter().all(has_hope) && simulation.finish().summary.serves_well())
+        Ok(self.replay.run_if_it_serves(setup, LEAST_IN_PLACE, MOST_UNSERVED)?.is_some_and(|it| it.serves_well()))
     }
 }
 
-/// On every core, with the results in order.
+/// On every core.
 pub fn in_parallel<T: Sync, R: Send>(jobs: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
-    let (waiting, done) = (Mutex::new(jobs.iter().enumerate()), Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-            scope.spawn(|| {
-                for (index, job) in std::iter::from_fn(|| waiting.lock().unwrap().next()) {
-                    let result = work(job);
-                    done.lock().unwrap().push((index, result));
-                }
-            });
-        }
-    });
-    let mut done = done.into_inner().unwrap();
-    done.sort_by_key(|(index, _)| *index);
-    done.into_iter().map(|(_, result)| result).collect()
+    tidepool_simulator::in_parallel(std::thread::available_parallelism().map_or(1, usize::from), jobs, work)
 }

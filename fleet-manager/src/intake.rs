@@ -9,7 +9,7 @@ use tidepool_platform::now;
 use crate::manager::Manager;
 use crate::store::events::{self, About};
 use crate::store::hosts::{self, Host, Schedule};
-use crate::store::{self, Db, clusters, instances, usage};
+use crate::store::{self, Db, clusters, instances, machines, usage};
 
 /// Two agents under one id report in turn, well within this.
 const STILL_REPORTING: Duration = Duration::from_secs(3);
@@ -22,6 +22,8 @@ pub enum IntakeError {
     OtherFleet,
     #[error("another agent is already reporting as host {0}; each host needs an id of its own")]
     IdInUse(HostId),
+    #[error("host {0} has been returned to its provider")]
+    Returned(HostId),
     #[error(transparent)]
     Store(#[from] sqlx::Error),
 }
@@ -58,6 +60,9 @@ pub async fn take_report(manager: &Manager, id: &HostId, report: HostReport) -> 
             events::record(&mut db, now(), About::Host(id), "host_joined", &message).await?;
         }
         None => {
+            if machines::find(&mut db, id).await?.is_some_and(|machine| machine.shown.phase.is_out()) {
+                return Err(IntakeError::Returned(id.clone()));
+            }
             let message = format!("{id} joined with {} ACU.", host.facts.size);
             events::record(&mut db, now(), About::Host(id), "host_joined", &message).await?;
         }

@@ -1,14 +1,17 @@
 //! The fleet manager: the REST API, the store, and the reconcilers that bring hosts to what the store intends.
 
 mod api;
+mod domains;
 mod endpoints;
 mod intake;
 mod manager;
 mod metering;
 mod observed;
 mod orders;
+mod planning;
 mod reconcile;
 mod sealing;
+mod sizing;
 mod store;
 
 use std::io;
@@ -17,9 +20,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use api::openapi;
-use tidepool_model::settings::Settings;
-use tidepool_platform::part_server;
+use tidepool_model::settings::{Settings, SizingMode};
+use tidepool_platform::provider::Provider;
 use tidepool_platform::state_dir::StateDir;
+use tidepool_platform::{part_server, secret};
+use tokio::task::JoinSet;
 
 use crate::manager::Manager;
 
@@ -32,10 +37,18 @@ pub struct Options {
     pub dir: PathBuf,
     pub listen: SocketAddr,
     pub settings: Settings,
+    /// The one that the settings name.
+    pub provider: Option<Box<dyn Provider>>,
 }
 
-pub async fn run(Options { dir, listen, settings }: Options, shutdown: impl Future<Output = ()>) -> io::Result<()> {
+pub async fn run(
+    Options { dir, listen, settings, provider }: Options,
+    shutdown: impl Future<Output = ()>,
+) -> io::Result<()> {
     settings.check_listener("--listen", listen.ip()).map_err(io::Error::other)?;
+    if settings.fleet_size.mode == SizingMode::Act && provider.is_none() {
+        return Err(io::Error::other("fleet_size.mode = act needs a fleet_size.provider"));
+    }
     // The port first, so that a refusal leaves no new directory behind.
     let listener = part_server::listen(listen)?;
     let dir = StateDir::open(&dir)?;
@@ -44,14 +57,18 @@ pub async fn run(Options { dir, listen, settings }: Options, shutdown: impl Futu
     let manager = Arc::new(Manager::open(dir.path(), settings).await?);
     tracing::info!(address = %listener.local_addr()?, fleet = manager.identity.id, "fleet manager started");
 
-    let mut reconciler = tokio::spawn(reconcile::run(manager.clone()));
+    let fleet_token = secret::read(&dir.path().join(FLEET_TOKEN_FILE))?;
+    let supplier = provider.map(|provider| sizing::Supplier::new(provider, fleet_token));
+    let mut loops = JoinSet::new();
+    loops.spawn(reconcile::run(manager.clone()));
+    loops.spawn(sizing::run(manager.clone(), supplier));
     // Every change is one transaction, so nothing needs to finish first.
     let outcome = tokio::select! {
         served = axum::serve(listener, api::router(manager.clone())) => served,
-        ended = &mut reconciler => Err(io::Error::other(format!("the reconciler ended: {ended:?}"))),
+        ended = loops.join_next() => Err(io::Error::other(format!("a control loop ended: {ended:?}"))),
         () = shutdown => Ok(()),
     };
-    reconciler.abort();
+    loops.abort_all();
     tokio::time::timeout(std::time::Duration::from_secs(2), manager.store.close()).await.ok();
     outcome
 }

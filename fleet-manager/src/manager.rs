@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use tidepool_model::api::Stuck;
+use tidepool_model::api::{ForecastMethod, SizeAdvice, Stuck};
 use tidepool_model::protocol::host::Rules;
 use tidepool_model::settings::Settings;
 use tidepool_model::{HostId, InstanceId, Timestamp};
@@ -14,6 +14,7 @@ use tidepool_platform::{lock, now, secret};
 use tokio::sync::{Notify, watch};
 
 use crate::observed::Observed;
+use crate::planning::Plans;
 use crate::reconcile::planner::Planner;
 use crate::sealing::Sealer;
 use crate::store::identity::{self, Identity};
@@ -31,6 +32,11 @@ pub struct Verdicts {
     pub ration: BTreeSet<HostId>,
     /// When each host last turned down a new instance.
     pub refused_at: BTreeMap<HostId, Timestamp>,
+    /// The hosts that must list their volumes before one is returned.
+    pub surveyors: BTreeSet<HostId>,
+    pub advice: Option<SizeAdvice>,
+    pub forecast: Option<ForecastMethod>,
+    pub sizing_warnings: Vec<String>,
 }
 
 pub struct Manager {
@@ -47,6 +53,9 @@ pub struct Manager {
     pub reports: watch::Sender<()>,
     /// Wakes the reconciler.
     pub work: Notify,
+    /// Wakes the sizing loop.
+    pub shortage: Notify,
+    pub plans: Plans,
     /// Taken after the store's writing, where both are needed.
     pub planner: tokio::sync::Mutex<Planner>,
     hosts_at_start: Vec<HostId>,
@@ -90,6 +99,8 @@ impl Manager {
             intents: watch::Sender::new(()),
             reports: watch::Sender::new(()),
             work: Notify::new(),
+            shortage: Notify::new(),
+            plans: Plans::default(),
             hosts_at_start,
         })
     }
@@ -126,6 +137,13 @@ impl Manager {
 
     pub async fn warmed_up(&self) {
         self.wait_for_reports(WARM_UP, || self.is_warm()).await;
+    }
+
+    /// More patient, since a host that is only slow to report must not be replaced. A new fleet waits for its first.
+    pub async fn heard_from_hosts(&self) {
+        let has_reported = |host| self.observed().host(host).is_some();
+        let all_have = || !self.hosts_at_start.is_empty() && self.hosts_at_start.iter().all(has_reported);
+        self.wait_for_reports(*self.settings.fleet.silent_after, all_have).await;
     }
 
     /// Returns once `condition` holds, or at the deadline.

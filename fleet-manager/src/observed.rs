@@ -16,6 +16,8 @@ pub struct SeenHost {
     pub free_disk: Bytes,
     pub instances: BTreeMap<InstanceId, InstanceReport>,
     pub purged: BTreeSet<InstanceId>,
+    /// If it was asked.
+    pub volumes: Option<BTreeMap<InstanceId, Option<Bytes>>>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,7 +36,8 @@ impl Observed {
     pub fn record_host(&mut self, id: &HostId, report: HostReport) -> bool {
         let instances = report.instances.into_iter().map(|instance| (instance.instance.clone(), instance)).collect();
         let purged = report.purged.into_iter().collect();
-        let seen = SeenHost { at: Instant::now(), free_disk: report.free_disk, instances, purged };
+        let seen =
+            SeenHost { at: Instant::now(), free_disk: report.free_disk, instances, purged, volumes: report.volumes };
         let standings = |host: &SeenHost| {
             let instances = host
                 .instances
@@ -45,6 +48,10 @@ impl Observed {
         let changed = self.host(id).map(standings) != Some(standings(&seen));
         self.hosts.insert(id.clone(), seen);
         changed
+    }
+
+    pub fn forget_host(&mut self, id: &HostId) {
+        self.hosts.remove(id);
     }
 
     /// Says whether hosts must be told of it.

@@ -3,8 +3,8 @@
 use tidepool_model::protocol::gateway::{EngineAddress, Route};
 use tidepool_model::protocol::host::{Assignment, Intent, Orders, Passage};
 use tidepool_model::{HostId, Span};
-use tidepool_policy::Way;
 
+use crate::domains::Domains;
 use crate::manager::Manager;
 use crate::store::Result;
 use crate::store::clusters::Lifecycle;
@@ -15,6 +15,8 @@ pub async fn for_host(manager: &Manager, host: &HostId) -> Result<Orders> {
     let mut db = manager.store.snapshot().await?;
     let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
     let domain = find(&hosts, host).map(|host| host.facts.storage_domain.clone());
+    let has_only_copy = |host: &Host| Domains::of(&hosts).staying_beside(host).next().is_none();
+    let survey = find(&hosts, host).is_some_and(has_only_copy) || manager.verdicts().surveyors.contains(host);
     let gateways = manager.observed().gateways_via();
     let due = |member: &&Member| {
         member.cluster.lifecycle == Lifecycle::Purging && domain.is_some() && member.instance.storage_domain == domain
@@ -24,6 +26,7 @@ pub async fn for_host(manager: &Manager, host: &HostId) -> Result<Orders> {
         ration: manager.verdicts().ration.contains(host),
         assignments: members.iter().filter_map(|member| assignment(member, host, &hosts)).collect(),
         purge: members.iter().filter(due).map(|member| member.instance.id.clone()).collect(),
+        survey,
         gateways,
     })
 }
@@ -34,9 +37,9 @@ fn find<'a>(hosts: &'a [Host], id: &HostId) -> Option<&'a Host> {
 
 fn passage(member: &Member, hosts: &[Host]) -> Option<Passage> {
     let moving = member.migration.as_ref()?;
-    let Way::Live { bandwidth, mirror } = moving.way else { return None };
+    let (bandwidth, mirror, cold) = (moving.way.bandwidth()?, moving.way.takes_volume(), moving.way.is_copy());
     let agent = find(hosts, &moving.to)?.facts.address;
-    Some(Passage { number: moving.seq, to: moving.to.clone(), agent, epoch: moving.epoch, bandwidth, mirror })
+    Some(Passage { number: moving.seq, to: moving.to.clone(), agent, epoch: moving.epoch, bandwidth, mirror, cold })
 }
 
 fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId, hosts: &[Host]) -> Option<Assignment> {
@@ -46,7 +49,7 @@ fn assignment(member @ Member { cluster, instance, .. }: &Member, host: &HostId,
         instance: instance.id.clone(),
         intent: placement.intent,
         generation: placement.generation,
-        resumable: owns && placement.intent == Intent::Stop && cluster.is_live(),
+        resumable: owns && matches!(placement.intent, Intent::Stop | Intent::Send) && cluster.is_live(),
         // Only the owner is told an epoch that the volume would accept.
         epoch: if owns { instance.epoch } else { 0 },
         start: placement.start,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tidepool_model::HostId;
 use tidepool_model::protocol::host::{HostReport, Orders, Receipt};
@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::host::Host;
 use crate::journal::Journal;
+use crate::parcel;
 use crate::resumption::Resumption;
 use crate::state::HostState;
 
@@ -72,10 +73,31 @@ pub async fn report(host: &Host, link: &FleetLink) -> Result<bool, LinkError> {
     let fleet_id = host.orders.borrow().fleet_id.clone();
     let purged = host.books().purged.iter().cloned().collect();
     let free_disk = block_in_place(|| host.volumes.free_space());
-    let report = HostReport { fleet_id, facts: host.facts.clone(), free_disk, instances, purged, journal };
+    let is_asked = host.orders.borrow().content.survey;
+    let volumes = is_asked.then(|| block_in_place(|| host.volumes.list()).ok()).flatten().map(|volumes| {
+        let sizes = &host.books().volume_sizes;
+        volumes.into_iter().map(|volume| (volume.clone(), sizes.get(&volume).copied())).collect()
+    });
+    let report = HostReport { fleet_id, facts: host.facts.clone(), free_disk, instances, purged, volumes, journal };
     let receipt: Receipt = link.report(&report).await?;
+    host.books().contact = Some(Instant::now());
     host.books().journal.acknowledge(receipt.acknowledged);
     Ok(synced)
+}
+
+pub async fn measure_volumes(host: &Host) {
+    loop {
+        host.orders.subscribe().wait_for(|orders| orders.content.survey).await.ok();
+        let (volumes, began) = (host.volumes.clone(), Instant::now());
+        let measure = move || {
+            let size = |volume| parcel::size(&volumes.path(&volume)).ok().map(|size| (volume, size));
+            volumes.list().unwrap_or_default().into_iter().filter_map(size).collect()
+        };
+        let sizes = tokio::task::spawn_blocking(measure).await.unwrap_or_default();
+        host.books().volume_sizes = sizes;
+        // A fiftieth of a core at most, however many files there are.
+        sleep((began.elapsed() * 50).max(HEARTBEAT)).await;
+    }
 }
 
 pub async fn reach_gateways(host: &Host) {

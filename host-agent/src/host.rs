@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::gateway::Call;
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
-use tidepool_model::{Acu, InstanceId};
+use tidepool_model::{Acu, Bytes, InstanceId};
 use tidepool_platform::now;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -64,6 +64,9 @@ pub struct Books {
     pub journal: Journal,
     pub slots: BTreeMap<InstanceId, Slot>,
     pub purged: BTreeSet<InstanceId>,
+    pub volume_sizes: BTreeMap<InstanceId, Bytes>,
+    /// When the fleet manager last took a report.
+    pub contact: Option<Instant>,
 }
 
 pub struct Host {
@@ -111,7 +114,14 @@ impl Host {
             orders: watch::Sender::new(orders.clone()),
             orders_stored: AtomicBool::new(true),
             news: Notify::new(),
-            books: Mutex::new(Books { ledger, journal, slots: BTreeMap::new(), purged: BTreeSet::new() }),
+            books: Mutex::new(Books {
+                ledger,
+                journal,
+                slots: BTreeMap::new(),
+                purged: BTreeSet::new(),
+                volume_sizes: BTreeMap::new(),
+                contact: None,
+            }),
             unsettled: Notify::new(),
             started: Instant::now(),
         });
@@ -132,6 +142,10 @@ impl Host {
 
     pub fn uptime(&self) -> Duration {
         self.started.elapsed()
+    }
+
+    pub fn since_contact(&self) -> Duration {
+        self.books().contact.map_or(Duration::MAX, |at| at.elapsed())
     }
 
     pub fn follow(self: &Arc<Self>, orders: Versioned<Orders>) {

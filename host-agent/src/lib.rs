@@ -6,6 +6,7 @@ mod host;
 mod instance;
 mod journal;
 pub mod machine;
+mod parcel;
 mod peers;
 mod resumption;
 mod server;
@@ -107,6 +108,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
             fleet::follow_orders(&host, &link, id, dir.path()),
             fleet::keep_reporting(&host, &link),
             fleet::purge_expired_volumes(&host),
+            fleet::measure_volumes(&host),
             fleet::reach_gateways(&host),
         )
     };

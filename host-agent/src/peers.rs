@@ -1,26 +1,32 @@
-//! The two agents of a live move speak to each other directly, so that no frozen guest waits for the fleet manager.
+//! The two agents of a move speak to each other directly, so that no frozen guest waits for the fleet manager.
 
 use std::io::{self, Read};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use reqwest::{Body, RequestBuilder};
 use ring::agreement::{self, EphemeralPrivateKey, UnparsedPublicKey, X25519};
 use ring::rand::SystemRandom;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tidepool_model::protocol::host::Passage;
-use tidepool_model::protocol::peer::{Acceptance, Handover, Offer};
+use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{HostId, InstanceId};
 use tidepool_platform::fleet_link::internal_client;
 use tidepool_platform::{root_cause, secret};
+use tokio::io::DuplexStream;
 use tokio::sync::oneshot;
+use tokio_util::io::ReaderStream;
 
 /// A frozen guest is waiting.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(2);
 
+/// Between a thread that packs or unpacks a volume, and the task that talks to the other host.
+pub const PIPE: usize = 1 << 20;
+
 /// What a source asks of an instance's owner task on the destination.
 pub enum Approach {
     Offer(Offer, oneshot::Sender<io::Result<Acceptance>>),
+    Delivery(Delivery, Box<dyn Read + Send + Sync>, oneshot::Sender<io::Result<String>>),
     Handover(Handover, oneshot::Sender<io::Result<()>>),
 }
 
@@ -42,26 +48,39 @@ impl Peers {
         offer: &Offer,
         deadline: Duration,
     ) -> io::Result<Acceptance> {
-        self.post(passage, &format!("{instance}/offer"), offer, deadline).await
+        self.post(passage, &format!("{instance}/offer"), |request| request.json(offer), deadline).await
+    }
+
+    /// Gives the fingerprint of the copy.
+    pub async fn deliver(
+        &self,
+        instance: &InstanceId,
+        passage: &Passage,
+        delivery: Delivery,
+        archive: DuplexStream,
+        deadline: Duration,
+    ) -> io::Result<String> {
+        let body = Body::wrap_stream(ReaderStream::with_capacity(archive, PIPE / 4));
+        self.post(passage, &format!("{instance}/volume"), |request| request.query(&delivery).body(body), deadline).await
     }
 
     pub async fn hand_over(&self, instance: &InstanceId, passage: &Passage, done: bool) -> io::Result<()> {
         let handover = Handover { passage: passage.number, done };
-        self.post(passage, &format!("{instance}/handover"), &handover, HANDOVER_DEADLINE).await
+        self.post(passage, &format!("{instance}/handover"), |request| request.json(&handover), HANDOVER_DEADLINE).await
     }
 
     async fn post<T: DeserializeOwned>(
         &self,
         passage: &Passage,
         path: &str,
-        body: &impl Serialize,
+        fill: impl FnOnce(RequestBuilder) -> RequestBuilder,
         deadline: Duration,
     ) -> io::Result<T> {
         let Passage { to, agent, .. } = passage;
         let unreachable =
             |error: reqwest::Error| io::Error::other(format!("cannot reach {to}: {}", root_cause(&error)));
         let request = self.client.post(format!("http://{agent}/internal/v1/instances/{path}")).bearer_auth(&self.token);
-        let response = request.json(body).timeout(deadline).send().await.map_err(unreachable)?;
+        let response = fill(request).timeout(deadline).send().await.map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(io::Error::other(format!(
                 "{to} refused: {}",

@@ -1,28 +1,32 @@
-//! The agent's listener: engines' addresses for gateways, live moves from other agents, and metrics.
+//! The agent's listener: engines' addresses for gateways, moves from other agents, and metrics.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Path, State};
+use axum::extract::{Path, Query, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{Response, Result};
 use axum::routing::{get, post};
 use axum::{Json, Router};
+use http_body_util::BodyExt;
 use tidepool_model::protocol::gateway::{Call, EngineAddress};
 use tidepool_model::protocol::host::InstanceReport;
-use tidepool_model::protocol::peer::{Acceptance, Handover, Offer};
+use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
 use tidepool_platform::part_server::{authorize, gauge, metrics_page};
+use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
-use tokio_util::io::ReaderStream;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::host::Host;
-use crate::peers::Approach;
+use crate::peers::{Approach, PIPE};
 
 /// A gateway that gets no address asks again, and perhaps another host.
 const ADDRESS_WAIT: Duration = Duration::from_secs(1);
+/// A source that sends nothing of a volume for this long is taken to have gone.
+const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 struct Server {
@@ -36,6 +40,7 @@ pub fn router(host: Arc<Host>, fleet_token_hash: String) -> Router {
         .route("/metrics", get(metrics))
         .route("/internal/v1/instances/{id}/address", post(address))
         .route("/internal/v1/instances/{id}/offer", post(offer))
+        .route("/internal/v1/instances/{id}/volume", post(volume))
         .route("/internal/v1/instances/{id}/handover", post(handover))
         .route("/internal/v1/files/{name}", get(file))
         .with_state(Server { host, fleet_token_hash })
@@ -65,6 +70,25 @@ async fn offer(
     Json(offer): Json<Offer>,
 ) -> Result<Json<Acceptance>> {
     approach(&server, &id, &headers, |reply| Approach::Offer(offer, reply)).await
+}
+
+async fn volume(
+    State(server): State<Server>,
+    Path(id): Path<InstanceId>,
+    Query(delivery): Query<Delivery>,
+    headers: HeaderMap,
+    mut body: Body,
+) -> Result<Json<String>> {
+    let (reader, mut writer) = tokio::io::duplex(PIPE);
+    // However it ends, the archive ends there, and its reader finds out whether it is whole.
+    let pump = async move {
+        while let Ok(Some(Ok(frame))) = tokio::time::timeout(LONGEST_STALL, body.frame()).await {
+            writer.write_all(&frame.into_data().unwrap_or_default()).await?;
+        }
+        io::Result::Ok(())
+    };
+    let archive = Box::new(SyncIoBridge::new(reader));
+    tokio::join!(approach(&server, &id, &headers, |reply| Approach::Delivery(delivery, archive, reply)), pump).0
 }
 
 async fn handover(

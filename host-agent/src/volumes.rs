@@ -19,6 +19,14 @@ use tidepool_qemu::DISK_FILE;
 /// The other end of a handover holds the lock for the length of a sync.
 const HANDOVER_PATIENCE: Duration = Duration::from_secs(10);
 
+const LOCK_FILE: &str = "lock";
+const RECORD_FILE: &str = "owner.json";
+
+/// Whether a path within a volume belongs to that copy of it alone.
+pub fn is_bookkeeping(relative: &Path) -> bool {
+    relative.to_str().is_some_and(|name| name == LOCK_FILE || name.starts_with(RECORD_FILE))
+}
+
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 struct Owner {
     epoch: i64,
@@ -47,6 +55,13 @@ impl Volumes {
 
     pub fn path(&self, instance: &InstanceId) -> PathBuf {
         self.root.join(instance.as_str())
+    }
+
+    /// Whatever has the name of one.
+    pub fn list(&self) -> io::Result<Vec<InstanceId>> {
+        let entries = std::fs::read_dir(&self.root)?.collect::<io::Result<Vec<_>>>()?;
+        let directories = entries.into_iter().filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_file()));
+        Ok(directories.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
     /// Only a guest can tell whether its disk holds a database yet.
@@ -101,13 +116,15 @@ impl Volumes {
         Ok(self.owner(instance)?.filter(|it| it.host == self.host && it.spare_of.is_none()).map(|it| it.epoch))
     }
 
-    /// Without the record, as when its disk is not mounted, that is unknown.
-    pub fn is_handed_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<bool> {
-        let owner = self.owner(instance)?.ok_or_else(|| io::Error::other("the volume has no record of its owner"))?;
-        Ok(owner.epoch >= passage.epoch)
+    /// Without the record, as when its disk is not mounted, that is unknown, unless the instance has never run.
+    pub fn is_handed_over(&self, instance: &InstanceId, passage: &Passage, has_run: bool) -> io::Result<bool> {
+        match self.owner(instance)? {
+            None if has_run => Err(io::Error::other("the volume has no record of its owner")),
+            owner => Ok(owner.is_some_and(|owner| owner.epoch >= passage.epoch)),
+        }
     }
 
-    /// The point of no return of a live move: from here on, this host cannot start or resume the instance.
+    /// The point of no return of a live move or a copy: from here on, this host cannot start or resume the instance.
     pub fn hand_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
         let _lock = self.lock_own(instance)?.ok_or_else(|| io::Error::other("the volume belongs to another host"))?;
         let spare_of = passage.mirror.then(|| self.host.clone());
@@ -161,7 +178,7 @@ impl Volumes {
     }
 
     fn record(&self, instance: &InstanceId) -> PathBuf {
-        self.path(instance).join("owner.json")
+        self.path(instance).join(RECORD_FILE)
     }
 
     fn owner(&self, instance: &InstanceId) -> io::Result<Option<Owner>> {
@@ -169,7 +186,7 @@ impl Volumes {
     }
 
     fn lock(&self, instance: &InstanceId) -> io::Result<File> {
-        try_lock(&self.path(instance).join("lock"))
+        try_lock(&self.path(instance).join(LOCK_FILE))
             .doing("lock the volume")?
             .ok_or_else(|| io::Error::new(io::ErrorKind::ResourceBusy, "another process holds the volume's lock"))
     }
@@ -202,7 +219,7 @@ mod tests {
         let instance = "db".parse().unwrap();
         let fill = |volumes: &Volumes| std::fs::write(volumes.path(&instance).join(DISK_FILE), "rows").unwrap();
         let (to, agent) = (destination.host.clone(), "127.0.0.1:1".parse().unwrap());
-        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true };
+        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true, cold: false };
         drop(source.claim(&instance, 1, false).unwrap());
         fill(&source);
         let misnamed = open(dirs[0].path(), "destination").make_spare(&instance, &passage);
@@ -213,15 +230,19 @@ mod tests {
         assert!(destination.lock_own(&instance).unwrap().is_none());
         assert!(destination.promote_spare(&instance, 1).is_err(), "an order from before the move");
         source.discard_spare(&instance).unwrap();
-        assert!(source.lock_own(&instance).unwrap().is_some() && !source.is_handed_over(&instance, &passage).unwrap());
+        assert!(
+            source.lock_own(&instance).unwrap().is_some() && !source.is_handed_over(&instance, &passage, true).unwrap()
+        );
 
         source.hand_over(&instance, &passage).unwrap();
-        assert!(source.lock_own(&instance).unwrap().is_none() && source.is_handed_over(&instance, &passage).unwrap());
+        assert!(
+            source.lock_own(&instance).unwrap().is_none() && source.is_handed_over(&instance, &passage, true).unwrap()
+        );
         assert!(source.claim(&instance, 1, true).unwrap_err().to_string().contains("belongs to destination"));
         assert!(source.claim(&instance, 3, true).unwrap_err().to_string().contains("only a copy"));
         destination.promote_spare(&instance, 2).unwrap();
         [&source, &destination].iter().for_each(|volumes| volumes.discard_spare(&instance).unwrap());
-        assert!(!source.path(&instance).exists() && source.is_handed_over(&instance, &passage).is_err());
+        assert!(!source.path(&instance).exists() && source.is_handed_over(&instance, &passage, true).is_err());
         assert_eq!(destination.own_epoch(&instance).unwrap(), Some(2));
 
         let process = Volumes { driver: DriverKind::Process, ..destination };

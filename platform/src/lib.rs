@@ -4,6 +4,7 @@ pub mod fleet_link;
 pub mod logs;
 pub mod part_server;
 pub mod process;
+pub mod provider;
 pub mod secret;
 pub mod state_dir;
 pub mod stored;

@@ -72,6 +72,25 @@ impl Curve {
         Self { name, range: AcuRange { min, max }, points, sized }
     }
 
+    #[expect(clippy::cast_possible_truncation, reason = "seven digits are enough")]
+    pub fn steady(size: Acu) -> Self {
+        let demand = size.as_f64() as f32;
+        let points = [0.0, f64::MAX].map(|at| Point { at, demand, used: [demand, demand, 0.0, 0.0] }).into();
+        Self { name: "new".into(), range: AcuRange { min: size, max: size }, points, sized: true }
+    }
+
+    /// Of its samples.
+    pub fn mean_demand(&self) -> Acu {
+        Acu::from_f64(self.points.iter().map(|point| f64::from(point.demand)).sum::<f64>() / self.points.len() as f64)
+    }
+
+    /// Like `locate`, but quick if the answer is at or soon after `near`.
+    pub fn locate_from(&self, near: Option<usize>, at: f64) -> Option<usize> {
+        let holds =
+            |index: &usize| self.points[*index].at <= at && self.points.get(index + 1).is_some_and(|next| at < next.at);
+        near.and_then(|index| (index..self.points.len()).take(8).find(holds)).or_else(|| self.locate(at))
+    }
+
     /// The last point at or before this time, if the instance exists then.
     pub fn locate(&self, at: f64) -> Option<usize> {
         let index = self.points.partition_point(|point| point.at <= at).checked_sub(1)?;

@@ -2,29 +2,38 @@
 //!
 //! A trace becomes a `Workload`. `Sizing` turns that into each instance's claims, which no policy can change, so that
 //! several simulations can share them. A `Simulation` puts the claims to hosts and a policy, a step at a time.
+//! A `plan` is a search over such simulations.
 
 mod curve;
 mod generate;
 mod meter;
 mod outcome;
+mod plan;
+mod replay;
 mod report;
 mod run;
 mod schedulers;
 mod setup;
 mod sizing;
+mod supply;
 mod transfer;
 mod what_if;
 mod workload;
 mod world;
 
 pub use generate::{Pattern, generate, write_csv};
-pub use outcome::{LEAST_IN_PLACE, Outcome, Summary};
-pub use run::{Simulation, simulate};
+pub use outcome::{LEAST_IN_PLACE, MOST_UNSERVED, Outcome, Summary};
+pub use plan::{Subject, Watch, plan};
+pub use replay::{Replay, fewest, in_parallel};
+pub use report::{PLAN_COLUMNS, plan_csv, plan_html, plan_lines, plan_rows};
+pub use run::simulate;
 pub use setup::{Incident, Mishap, Policy, Setup, plain_instance, simulated_defaults};
-pub use sizing::{Period, Sizing};
 pub use tidepool_policy::Capture;
 pub use what_if::what_if;
 pub use workload::{Shape, Workload};
+
+use self::run::Simulation;
+use self::sizing::{Period, Sizing};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

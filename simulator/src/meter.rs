@@ -27,11 +27,14 @@ pub(crate) struct Meter {
     present_demand: i64,
     /// In ACU, summed over the steps.
     pub demand: f64,
-    unserved: f64,
+    pub unserved: f64,
     billed: f64,
     scale_ups: u64,
     pub missed: Missed,
     saturated_host_steps: usize,
+    host_steps: usize,
+    /// Each hour's highest `present_demand`, and its steps.
+    hours: Vec<(i64, usize)>,
     drains: Vec<Draining>,
     slices: Vec<Slice>,
 }
@@ -78,19 +81,27 @@ impl Meter {
             }
         }
         if self.step.is_multiple_of(workload.steps.div_ceil(SLICES)) {
-            self.slices.push(Slice { from: world.now, heats: vec![-1.0; world.machines.len()], ..Slice::default() });
+            self.slices.push(Slice { from: world.now, ..Slice::default() });
         }
         self.step += 1;
+        self.host_steps += world.totals.hosts;
+        let hour = crate::whole(world.now.as_secs_f64() / 3600.0);
+        self.hours.resize(hour + 1, (0, 0));
+        self.hours[hour] = (self.hours[hour].0.max(self.present_demand), self.hours[hour].1 + 1);
         let Some(slice) = self.slices.last_mut() else { return };
         slice.demand = slice.demand.max(self.present_demand as f64 / 1000.0);
         slice.capacity = slice.capacity.max(world.totals.capacity as f64 / 1000.0);
         slice.reserved = slice.reserved.max(world.totals.reserved as f64 / 1000.0);
         (slice.migrations, slice.missed) = (world.totals.migrations, self.missed.total());
+        slice.heats.resize(world.machines.len(), -1.0);
+        let mut size = 0.0;
         for (machine, heat) in world.machines.iter().zip(&mut slice.heats).filter(|(machine, _)| machine.facts.alive) {
+            size += machine.facts.size.as_f64();
             *heat = heat.max(machine.heat());
             let is_over = |resource| machine.used[resource] > machine.facts.limits[resource];
             self.saturated_host_steps += usize::from(is_over(Resource::Network) || is_over(Resource::Disk));
         }
+        slice.hosts = slice.hosts.max(size);
     }
 
     pub fn finish(self, world: &World, workload: &Workload, setup: &Setup) -> Outcome {
@@ -98,6 +109,7 @@ impl Meter {
         let peak = self.slices.iter().map(|slice| slice.demand).fold(0.0, f64::max);
         let mean_size = setup.hosts.iter().map(|host| host.size.as_f64()).sum::<f64>() / setup.hosts.len() as f64;
         let of_demand = |acu: f64| if self.demand > 0.0 { acu / self.demand } else { 0.0 };
+        let least = |(demand, steps): &(i64, usize)| (*demand as f64 / 1000.0 / mean_size).ceil() * *steps as f64;
         let summary = Summary {
             policy: setup.policy.to_string(),
             threshold: setup.threshold(),
@@ -107,6 +119,10 @@ impl Meter {
             hosts: setup.hosts.len(),
             lower_bound_hosts: crate::whole((peak / mean_size).ceil()) as u64,
             peak_demand_acu: peak,
+            host_hours: self.host_steps as f64 * step / 3600.0,
+            lower_bound_host_hours: self.hours.iter().map(least).sum::<f64>() * step / 3600.0,
+            hosts_added: world.totals.hosts_added,
+            hosts_returned: world.totals.hosts_returned,
             scale_ups: self.scale_ups,
             in_place_ratio: 1.0 - self.missed.total() as f64 / self.scale_ups.max(1) as f64,
             missed_scale_ups: self.missed,
@@ -122,6 +138,6 @@ impl Meter {
             drains: self.drains.iter().map(|draining| draining.result.clone()).collect(),
             trace: workload.reading.clone(),
         };
-        Outcome { summary, slices: self.slices }
+        Outcome { summary, slices: self.slices, hosts: world.machines.iter().map(|it| it.facts.id.clone()).collect() }
     }
 }

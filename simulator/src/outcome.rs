@@ -22,6 +22,10 @@ pub struct Summary {
     pub hosts: usize,
     pub lower_bound_hosts: u64,
     pub peak_demand_acu: f64,
+    pub host_hours: f64,
+    pub lower_bound_host_hours: f64,
+    pub hosts_added: u64,
+    pub hosts_returned: u64,
     pub scale_ups: u64,
     pub in_place_ratio: f64,
     pub missed_scale_ups: Missed,
@@ -77,14 +81,17 @@ pub(crate) struct Slice {
     pub demand: f64,
     pub capacity: f64,
     pub reserved: f64,
+    pub hosts: f64,
     /// Up to its end.
     pub migrations: u64,
     pub missed: u64,
-    /// The highest of each host. Negative while it has failed.
+    /// The highest of each host. Negative or missing while it has failed, or is not in the fleet.
     pub heats: Vec<f64>,
 }
 
 pub struct Outcome {
     pub summary: Summary,
     pub(crate) slices: Vec<Slice>,
+    /// Every one that was ever in the fleet.
+    pub(crate) hosts: Vec<HostId>,
 }

@@ -63,7 +63,7 @@ pub struct Simulation<'a> {
     /// The latest first.
     incidents: Vec<(Duration, usize, Mishap)>,
     next_round: Duration,
-    meter: Meter,
+    pub(crate) meter: Meter,
 }
 
 impl<'a> Simulation<'a> {
@@ -92,10 +92,6 @@ impl<'a> Simulation<'a> {
     pub fn advance(&mut self, period: &Period) {
         self.meter.demand += period.demand;
         period.steps.iter().for_each(|step| self.take(step));
-    }
-
-    pub fn missed_scale_ups(&self) -> u64 {
-        self.meter.missed.total()
     }
 
     fn take(&mut self, step: &Step) {
@@ -170,20 +166,21 @@ impl<'a> Simulation<'a> {
     }
 
     fn write_events(&mut self, mut events: impl Write) -> std::io::Result<()> {
-        let now = self.world.now;
+        let (now, mut log) = (self.world.now, self.world.log.take());
         let fractional = serde_json::Number::from_f64(now.as_secs_f64()).filter(|_| now.subsec_nanos() > 0);
         let t = fractional.unwrap_or(now.as_secs().into());
-        for (instance, database) in self.world.log.iter_mut().flat_map(|log| log.drain(..)) {
+        for (instance, database) in log.iter_mut().flat_map(|log| log.drain(..)) {
             let event = Event {
                 t: t.clone(),
                 instance: &self.workload.name(instance),
-                host: database.host.map(|host| &self.setup.hosts[host].id),
+                host: database.host.map(|host| &self.world.machines[host].facts.id),
                 capacity_acu: database.capacity,
                 reserved_acu: database.reserved,
             };
             serde_json::to_writer(&mut events, &event)?;
             events.write_all(b"\n")?;
         }
+        self.world.log = log;
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use tidepool_model::protocol::host::Hypervisor;
-use tidepool_model::settings::{Accelerator, DriverKind, Layers, PolicyName, Settings, SettingsError};
+use tidepool_model::settings::{Accelerator, DriverKind, Layers, PolicyName, Settings, SettingsError, SizingMode};
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Span, Timestamp};
 use tidepool_policy::{Activity, Host, Instance, Peaks, Schedule, Weights};
 
@@ -152,6 +152,10 @@ impl Setup {
         }
     }
 
+    pub(crate) fn sizes_fleet(&self) -> bool {
+        self.settings.fleet_size.mode == SizingMode::Act
+    }
+
     /// An incident after the end would pass for one that did no harm.
     pub fn check_times(&self, workload: &Workload) -> Result<(), Error> {
         let last_step = workload.time_of(workload.steps.saturating_sub(1));
@@ -166,6 +170,9 @@ impl Setup {
         ensure((0.01..=1.0).contains(&threshold), || format!("--threshold must be 0.01 to 1, not {threshold}"))?;
         ensure(self.adopted.is_empty() || matches!(self.policy, Policy::Product(_)), || {
             format!("a live fleet runs tidepool or aurora; {} knows nothing of its domains and opt-outs", self.policy)
+        })?;
+        ensure(!self.sizes_fleet() || matches!(self.policy, Policy::Product(_)), || {
+            format!("fleet_size.mode = act needs the policy tidepool or aurora, not {}", self.policy)
         })?;
         let is_known = |host: &HostId| self.hosts.iter().any(|known| known.id == *host);
         match (self.incidents.iter().find(|incident| !is_known(&incident.host)), self.hosts.first(), self.hosts.last())

@@ -71,11 +71,7 @@ impl<'a> Sizing<'a> {
         let (mut step, mut point) = (steps.start, slot.as_ref().map(|sizer| sizer.point));
         while step < steps.end {
             let (at, record) = (workload.position(instance, step), &mut period.steps[step - steps.start]);
-            let holds = |index: &usize| {
-                curve.points[*index].at <= at && curve.points.get(index + 1).is_some_and(|next| at < next.at)
-            };
-            point =
-                point.and_then(|index| (index..curve.points.len()).take(8).find(holds)).or_else(|| curve.locate(at));
+            point = curve.locate_from(point, at);
             let Some(index) = point else {
                 if let Some(left) = slot.take() {
                     record.demand_rise -= i64::from(left.rounded.milli());

@@ -315,3 +315,37 @@ proptest! {
         prop_assert!((unserved - summary.unserved_ratio * demand).abs() <= unserved * 1e-5 + 1e-9);
     }
 }
+
+/// Twenty instances that rise from 1 ACU to 8 and fall again, on hosts of 32.
+fn tide(assignments: &[&str]) -> (Summary, Vec<Value>) {
+    let hours = [(0.0, 1.0), (4.0, 1.0), (6.0, 8.0), (8.0, 8.0), (9.0, 1.0), (16.0, 1.0)];
+    let tide = series("tide", &hours.map(|(hour, acu)| (hour * 3600.0, acu)));
+    let settings = settings(&[&["fleet_size.mode=act", "fleet_size.headroom=0.3"], assignments].concat());
+    run(
+        &workload([tide], Shape { copies: 20, ..Shape::default() }),
+        &Setup::new(4, &[Acu::whole(32)], &settings).unwrap(),
+    )
+}
+
+#[test]
+fn the_sizing_loop_follows_a_tide_and_ends_with_the_hosts_that_it_needs() {
+    let (sized, events) = tide(&[]);
+    let (fixed, _) = tide(&["fleet_size.mode=recommend"]);
+    assert!(fixed.host_hours == 64.0 && fixed.unserved_ratio > 0.05, "{fixed:?}");
+    // One host for 11 hours, three and five as it rises, and five until it has fallen.
+    assert_eq!((fixed.lower_bound_host_hours, sized.lower_bound_host_hours), (34.0, 34.0));
+    assert!(sized.unserved_ratio < 0.001 && sized.restarts == 0, "{sized:?}");
+    assert!(sized.hosts_added >= 4 && 4 + sized.hosts_added - sized.hosts_returned <= 2, "{sized:?}");
+    assert!(events.iter().all(|event| !event["host"].is_null()));
+}
+
+#[test]
+fn a_host_is_paid_for_while_it_boots_and_takes_nothing_until_it_has() {
+    let settings = settings(&["fleet_size.mode=act", "fleet_size.swing_room=0"]);
+    let steady = Series { min: Some(6.0), ..series("steady", &[(0.0, 6.0), (3600.0, 6.0)]) };
+    let workload = workload([steady], Shape { copies: 2, ..Shape::default() });
+    let (summary, events) = run(&workload, &Setup::new(1, &[Acu::whole(10)], &settings).unwrap());
+    let on_new_host = events.iter().find(|event| event["host"] == "host-2").unwrap();
+    assert!((300..=310).contains(&on_new_host["t"].as_u64().unwrap()), "{on_new_host}");
+    assert!(summary.hosts_added == 1 && summary.host_hours > 1.99, "{summary:?}");
+}

@@ -28,7 +28,10 @@ pub(crate) fn dirtied(used: PerResource, Settings { acu, .. }: &Settings) -> Byt
 /// A guest's cache fills its reservation, so all of that is sent. What is in use is then sent again as it changes.
 pub(crate) fn transfer(way: Way, reserved: Acu, used: PerResource, volume: Bytes, settings: &Settings) -> Transfer {
     let Way::Live { bandwidth, mirror } = way else {
-        return Transfer { takes: *settings.moves.session_grace + RESTART, completes: true };
+        let copying = if let Way::Copy { bandwidth } = way { volume.as_f64() / bandwidth.as_f64() } else { 0.0 };
+        let deadline = settings.moves.copy_deadline.as_secs_f64();
+        let takes = *settings.moves.session_grace + RESTART + Duration::from_secs_f64(copying.min(deadline));
+        return Transfer { takes, completes: copying <= deadline };
     };
     let (speed, dirtied) = (bandwidth.as_f64(), dirtied(used, settings).as_f64());
     let in_use = settings.acu.memory_of(used.memory.max(Acu::STEP).min(reserved)).as_f64();

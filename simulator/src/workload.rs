@@ -1,9 +1,11 @@
 //! The instances of a simulation, and their demand at each step.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use tidepool_forecast::{HOUR, History};
 use tidepool_model::settings::Settings;
-use tidepool_model::{AcuRange, Span};
+use tidepool_model::{Acu, AcuRange, Span, Timestamp};
 use tidepool_traces::{Reading, Series, Trace};
 
 use crate::curve::{Curve, Moment};
@@ -13,6 +15,8 @@ const WEEK: f64 = 7.0 * 86_400.0;
 const MOST_INSTANCES: usize = 1_000_000;
 const LONGEST: Span = Span::days(400);
 const MOST_STEPS: usize = 10_000_000;
+const SAMPLES_AN_HOUR: usize = 12;
+const SAMPLE_EVERY: f64 = 300.0;
 
 /// What to make of a trace.
 #[derive(Clone, Copy, Debug)]
@@ -46,23 +50,36 @@ impl Shape {
     }
 }
 
+/// One instance: a copy of a series.
+#[derive(Clone)]
+struct Member {
+    curve: Arc<Curve>,
+    copy: usize,
+    /// In seconds.
+    shift: f64,
+}
+
+#[derive(Clone)]
 pub struct Workload {
-    pub(crate) curves: Vec<Curve>,
+    members: Vec<Member>,
     pub(crate) shape: Shape,
     pub(crate) steps: usize,
     /// The trace begins again after this many seconds.
     pub(crate) wrap: f64,
+    /// When the trace began, and the seconds that it covers before it would begin again.
+    recorded: (Timestamp, f64),
     pub(crate) settings: Settings,
     pub reading: Reading,
+}
+
+fn check_count(instances: usize) -> Result<(), Error> {
+    ensure(instances <= MOST_INSTANCES, || format!("{instances} instances are past the limit of {MOST_INSTANCES}"))
 }
 
 impl Workload {
     pub fn new(Trace { series, reading }: Trace, shape: Shape, settings: &Settings) -> Result<Self, Error> {
         shape.check()?;
-        let instances = series.len() * shape.copies;
-        ensure(instances <= MOST_INSTANCES, || {
-            format!("{instances} instances are past the limit of {MOST_INSTANCES}")
-        })?;
+        check_count(series.len() * shape.copies)?;
         let earliest = series.iter().map(|series| series.samples[0].at).fold(f64::MAX, f64::min);
         let origin = |series: &Series| if shape.align { series.samples[0].at } else { earliest };
         let end = |series: &Series| series.samples[series.samples.len() - 1].at - origin(series);
@@ -86,38 +103,84 @@ impl Workload {
             0.0 => covered,
             weeks => weeks * WEEK,
         };
-        let curve = |series: Series| {
+        let copies = |series: Series| {
             let origin = origin(&series);
-            Curve::new(series, origin, recorded, shape.scale)
+            let curve = Arc::new(Curve::new(series, origin, recorded, shape.scale));
+            let shift = shape.shift.as_secs_f64();
+            (0..shape.copies).map(move |copy| Member { curve: curve.clone(), copy, shift: shift * copy as f64 })
         };
         Ok(Self {
-            curves: series.into_iter().map(curve).collect(),
+            members: series.into_iter().flat_map(copies).collect(),
             shape,
             steps,
             wrap,
+            recorded: (Timestamp(0) + Duration::try_from_secs_f64(earliest).unwrap_or_default(), covered.min(wrap)),
             settings: settings.clone(),
             reading,
         })
     }
 
-    pub fn instances(&self) -> usize {
-        self.curves.len() * self.shape.copies
+    /// With `growth` times as many more instances. They are twins of the present ones, taken evenly from the smallest to
+    /// the largest, so the fleet's load keeps its shape.
+    pub(crate) fn grown(mut self, growth: f64) -> Result<Self, Error> {
+        let (present, mut by_size) = (self.instances(), self.members.clone());
+        let more = whole((present as f64 * growth - 1e-9).ceil());
+        check_count(present + more)?;
+        by_size.sort_by_cached_key(|member| member.curve.mean_demand());
+        let twin = |number: usize| by_size[whole((number as f64 + 0.5) * present as f64 / more as f64)].clone();
+        self.members.extend((0..more).map(twin));
+        Ok(self)
     }
 
-    pub fn milli_acu_at_maximum(&self) -> u64 {
-        (0..self.instances()).map(|instance| u64::from(self.range(instance).max.milli())).sum()
+    /// With instances that hold one size throughout.
+    pub(crate) fn with_steady(mut self, instances: usize, size: Acu) -> Result<Self, Error> {
+        check_count(self.instances() + instances)?;
+        let curve = Arc::new(Curve::steady(size));
+        self.members.extend((0..instances).map(|copy| Member { curve: curve.clone(), copy, shift: 0.0 }));
+        Ok(self)
+    }
+
+    pub fn instances(&self) -> usize {
+        self.members.len()
     }
 
     pub fn steps(&self) -> usize {
         self.steps
     }
 
+    /// The peak of summed demand in each whole hour of the trace, however much of it is simulated.
+    pub fn history(&self) -> History {
+        let ((start, length), mut history) = (self.recorded, History::default());
+        let first = History::hour_of(start + (HOUR - Duration::from_millis(1)));
+        let offset = first.since(start).as_secs_f64();
+        let hours = whole((length.min(LONGEST.as_secs_f64()) - offset + SAMPLE_EVERY / 2.0) / HOUR.as_secs_f64());
+        let mut sums = vec![0.0; hours * SAMPLES_AN_HOUR];
+        for instance in 0..self.instances() {
+            let (curve, mut point) = (self.curve(instance), None);
+            for (sample, sum) in sums.iter_mut().enumerate() {
+                let at = self.position_at(instance, offset + SAMPLE_EVERY * sample as f64);
+                point = curve.locate_from(point, at);
+                *sum += point.map_or(0.0, |index| curve.between(index, at).rounded().as_f64());
+            }
+        }
+        for (sums, hour) in sums.chunks(SAMPLES_AN_HOUR).zip(0..) {
+            history.record(first + HOUR * hour, sums.iter().copied().fold(0.0, f64::max));
+        }
+        history
+    }
+
+    /// Of any instance, anywhere in the trace.
+    pub(crate) fn largest_demand(&self) -> Acu {
+        let points = self.members.iter().filter(|member| member.copy == 0).flat_map(|member| &member.curve.points);
+        Acu::from_f64(points.map(|point| point.demand).fold(0.0, f32::max).into()).step_up()
+    }
+
     pub(crate) fn curve(&self, instance: usize) -> &Curve {
-        &self.curves[instance / self.shape.copies]
+        &self.members[instance].curve
     }
 
     pub(crate) fn name(&self, instance: usize) -> String {
-        format!("{}#{}", self.curve(instance).name, instance % self.shape.copies)
+        format!("{}#{}", self.curve(instance).name, self.members[instance].copy)
     }
 
     pub(crate) fn range(&self, instance: usize) -> AcuRange {
@@ -131,8 +194,11 @@ impl Workload {
 
     /// How many seconds into the trace an instance is.
     pub(crate) fn position(&self, instance: usize, step: usize) -> f64 {
-        let shift = self.shape.shift.as_secs_f64() * (instance % self.shape.copies) as f64;
-        let unwrapped = shift + self.shape.step.as_secs_f64() * step as f64;
+        self.position_at(instance, self.shape.step.as_secs_f64() * step as f64)
+    }
+
+    fn position_at(&self, instance: usize, seconds: f64) -> f64 {
+        let unwrapped = self.members[instance].shift + seconds;
         if unwrapped < self.wrap { unwrapped } else { unwrapped % self.wrap }
     }
 

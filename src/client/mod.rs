@@ -3,12 +3,13 @@
 mod api;
 mod cluster;
 mod fleet;
+mod fleet_size;
 mod instance;
 pub mod output;
 mod tenant;
 
 use anyhow::Result;
-pub use api::Api;
+pub use api::{Api, parse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -28,6 +29,8 @@ pub enum Command {
     Events(fleet::Newest),
     /// Show moves and their reasons, newest first.
     Migrations(fleet::Newest),
+    /// Show how many hosts the fleet should have and why, and those that it has added.
+    FleetSize,
     /// Show the gateway groups.
     Gateways,
     /// Print the fleet manager's Prometheus metrics.
@@ -45,6 +48,7 @@ pub fn run(command: Command, json: bool) -> Result<()> {
         Command::Tenant(command) => tenant::run(command, &session),
         Command::Events(newest) => fleet::events(&["events"], &newest, &session),
         Command::Migrations(newest) => fleet::migrations(&newest, &session),
+        Command::FleetSize => fleet_size::show(&session),
         Command::Gateways => fleet::gateways(&session),
         Command::Metrics => fleet::metrics(&session),
         Command::Snapshot => output::line(session.api.get(&["snapshot"], &[])?),

@@ -1,16 +1,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::Result;
 use tidepool_model::settings::{Layers, Settings};
 use tidepool_model::{Acu, HostId, Span};
 use tidepool_simulator::{Incident, Mishap, Policy, Setup, Shape};
-use tidepool_traces::{DateOrder, Decimal, Options, Unit};
 
+use super::TraceFlags;
 use crate::configuration::Sources;
 
-const DEFAULT_HOST: Acu = Acu::whole(256);
-const READING: &str = "Reading the trace";
+pub const DEFAULT_HOST: Acu = Acu::whole(256);
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("source").required(true))]
@@ -38,22 +37,10 @@ pub struct Arguments {
     threshold: Option<f64>,
     /// How long to simulate. [default: the whole trace]
     #[arg(long, value_name = "D")]
-    days: Option<f64>,
-    /// Run each series this many times.
-    #[arg(long, value_name = "K", default_value_t = 1)]
-    copies: usize,
-    /// Each copy starts this much further into the trace.
-    #[arg(long, value_name = "DURATION", default_value = "0s")]
-    shift: Span,
-    /// Multiply each maximum, and the demand above each minimum.
-    #[arg(long, value_name = "X", default_value_t = 1.0)]
-    scale: f64,
+    pub days: Option<f64>,
     /// Decides the order in which instances are placed.
     #[arg(long, value_name = "S", default_value_t = 0)]
     seed: u64,
-    /// The simulation's step, 10s at most.
-    #[arg(long, value_name = "DURATION", default_value = "10s")]
-    resolution: Span,
     /// Drain hosts: host-3, host-3@2h, or host-3@2h+30m for one that returns after 30m.
     #[arg(long, value_name = "HOST[@TIME[+FOR]]", value_delimiter = ',')]
     drain: Vec<Outage>,
@@ -68,25 +55,8 @@ pub struct Arguments {
     pub html: Option<PathBuf>,
     #[command(flatten)]
     sources: Sources,
-
-    /// For percentages: the ACU that 100% is.
-    #[arg(long, value_name = "ACU", help_heading = READING)]
-    size: Option<f64>,
-    /// For values with no times: the time between two.
-    #[arg(long, value_name = "DURATION", help_heading = READING)]
-    step: Option<Span>,
-    /// For values with no unit: percent, peak, acu, cores, cpu-seconds or bytes.
-    #[arg(long, help_heading = READING)]
-    unit: Option<Unit>,
-    /// point or comma, where a file does not show which.
-    #[arg(long, value_name = "MARK", help_heading = READING)]
-    decimal: Option<Decimal>,
-    /// day-first or month-first, where a file does not show which.
-    #[arg(long, value_name = "ORDER", help_heading = READING)]
-    dates: Option<DateOrder>,
-    /// Start every series at the same time.
-    #[arg(long, help_heading = READING)]
-    align: bool,
+    #[command(flatten)]
+    pub load: TraceFlags,
 }
 
 #[derive(Clone)]
@@ -113,29 +83,13 @@ impl Arguments {
     }
 
     pub fn shape(&self) -> Result<Shape> {
-        let length = self.days.map(|days| Duration::try_from_secs_f64(days * 86_400.0)).transpose();
-        Ok(Shape {
-            length: length.map_err(|_| anyhow!("--days must be above 0, and at most 400"))?,
-            copies: self.copies,
-            shift: *self.shift,
-            scale: self.scale,
-            align: self.align,
-            step: *self.resolution,
-        })
+        self.load.shape(self.days)
     }
 
     pub fn host_sizes(&self, settings: &Settings) -> Result<Vec<Acu>> {
         let size = |acu: &f64| Acu::on_step("--host-acu", *acu, Acu::whole(1), Acu::whole(100_000));
         let sizes = self.host_acu.iter().map(size).collect::<Result<Vec<_>, _>>()?;
         Ok(if sizes.is_empty() { vec![settings.host.acu.unwrap_or(DEFAULT_HOST)] } else { sizes })
-    }
-
-    pub fn reading(&self, settings: &Settings) -> Result<Options> {
-        ensure!(self.size.is_none_or(|size| (0.5..=256.0).contains(&size)), "--size must be 0.5 to 256 ACU");
-        let steps = Span(Duration::from_millis(100))..=Span::days(7);
-        ensure!(self.step.is_none_or(|step| steps.contains(&step)), "--step must be 100ms to 7d");
-        let (size, unit, decimal, dates) = (self.size, self.unit, self.decimal, self.dates);
-        Ok(Options { acu: settings.acu, size, step: self.step.map(|step| *step), unit, decimal, dates })
     }
 
     pub fn adjust(&self, setup: &mut Setup) -> Result<()> {

@@ -1,8 +1,11 @@
-//! `tidepool simulate`.
+//! `tidepool simulate`, and the commands that are built on it.
 
 mod arguments;
 pub mod generate;
+pub mod plan;
 mod progress;
+mod results;
+mod trace_flags;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
@@ -16,38 +19,28 @@ use tidepool_model::settings::Layers;
 use tidepool_simulator::{Capture, Setup, Workload, simulate, simulated_defaults, what_if};
 
 use self::progress::Progress;
+use self::trace_flags::TraceFlags;
 use crate::client::output;
 
 const LARGEST_SNAPSHOT: Bytes = Bytes::gib(2);
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let source = arguments.trace.as_ref().or(arguments.snapshot.as_ref()).context("give --trace or --snapshot")?;
-    let outputs: Vec<_> = arguments.events.iter().chain(&arguments.html).collect();
-    let place = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
-    ensure!(outputs.iter().all(|it| place(it) != place(source)), "{} would be overwritten", source.display());
-    ensure!(outputs.len() < 2 || place(outputs[0]) != place(outputs[1]), "--events and --html name the same file");
-    arguments.shape()?.check()?;
+    results::check_apart(Some(source), [("--events", &arguments.events), ("--html", &arguments.html)])?;
+    arguments.shape()?;
 
     let (workload, setup) =
         if arguments.trace.is_some() { from_trace(arguments, source)? } else { from_snapshot(arguments, source)? };
     setup.check_times(&workload)?;
-    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-    // No earlier result is emptied until both files are known to be writable.
-    for path in outputs {
-        File::options().append(true).create(true).open(path).with_context(|| cannot_write(path))?;
-    }
-    let create = |path: &Path| File::create(path).with_context(|| cannot_write(path));
-    let mut events = arguments.events.as_deref().map(create).transpose()?.map(BufWriter::new);
-    let page = arguments.html.as_deref().map(create).transpose()?;
+    results::check_writable(arguments.events.iter().chain(&arguments.html))?;
+    let mut events = arguments.events.as_deref().map(results::create).transpose()?.map(BufWriter::new);
 
     let mut progress = Progress::of("simulating", "steps", Some(workload.steps()));
     let events = events.as_mut().map(|events| events as &mut dyn Write);
     let outcome = simulate(&workload, &setup, events, |steps| progress.reach(steps))?;
     drop(progress);
-    if let Some(mut page) = page {
-        let name = source.file_name().unwrap_or(source.as_os_str()).to_string_lossy();
-        let html = outcome.html(&name, &setup).map_err(|error| anyhow!(error))?;
-        page.write_all(html.as_bytes()).context("cannot write the page")?;
+    if let Some(path) = &arguments.html {
+        results::write(path, &outcome.html(&results::name_of(source), &setup).map_err(|error| anyhow!(error))?)?;
     }
     if json { output::json(&outcome.summary) } else { output::fields(outcome.summary.lines()) }
 }
@@ -57,9 +50,7 @@ fn from_trace(arguments: &Arguments, path: &Path) -> Result<(Workload, Setup)> {
     let settings = arguments.settings(simulated_defaults()?)?;
     let mut setup = Setup::new(arguments.hosts.context("give --hosts")?, &arguments.host_sizes(&settings)?, &settings)?;
     arguments.adjust(&mut setup)?;
-    let mut progress = Progress::of("reading", "files", None);
-    let trace = tidepool_traces::read(path, &arguments.reading(&settings)?, |files| progress.reach(files))?;
-    Ok((Workload::new(trace, arguments.shape()?, &settings)?, setup))
+    Ok((arguments.load.workload(path, arguments.days, &settings)?, setup))
 }
 
 fn from_snapshot(arguments: &Arguments, path: &Path) -> Result<(Workload, Setup)> {

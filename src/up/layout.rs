@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 
 use tidepool_fleet_manager::{FLEET_TOKEN_FILE, OPERATOR_TOKEN_FILE};
 
+use super::Requests;
+
 #[derive(Clone, Debug)]
 pub struct Layout(pub PathBuf);
 
@@ -34,8 +36,16 @@ impl Layout {
         self.0.join("fleet-manager")
     }
 
-    pub(super) fn host(&self, number: u8) -> PathBuf {
-        self.0.join("hosts").join(host_id(number))
+    pub(super) fn host(&self, id: &str) -> PathBuf {
+        self.0.join("hosts").join(id)
+    }
+
+    pub(super) fn requests(&self) -> Requests {
+        Requests(self.0.join("added-hosts"))
+    }
+
+    pub(super) fn log(&self, part: &str) -> PathBuf {
+        self.logs().join(format!("{part}.log"))
     }
 
     pub(super) fn gateway(&self, group: &str) -> PathBuf {

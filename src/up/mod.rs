@@ -2,6 +2,7 @@
 
 pub mod delegation;
 mod layout;
+mod local_provider;
 mod machines;
 mod plan;
 mod supervisor;
@@ -20,6 +21,9 @@ use tidepool_model::settings::DriverKind;
 use tidepool_platform::{secret, stored};
 
 pub use self::layout::Layout;
+use self::layout::host_id;
+use self::local_provider::Added;
+pub use self::local_provider::{Local, Requests};
 use self::plan::Plan;
 use self::supervisor::Part;
 use crate::client::{Api, output};
@@ -84,11 +88,11 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
 
 async fn supervise(plan: &Plan, supervised: bool, json: bool) -> Result<()> {
     let stops = Stops::listen(supervised)?;
-    let mut parts = Vec::new();
+    let (mut parts, mut added) = (Vec::new(), Added::default());
     let running = async {
-        start(plan, &mut parts).await?;
+        start(plan, &mut parts, &mut added).await?;
         announce(plan, json)?;
-        std::future::pending().await
+        added.keep_following(plan).await
     };
     let outcome = tokio::select! {
         failure = running => failure,
@@ -99,13 +103,13 @@ async fn supervise(plan: &Plan, supervised: bool, json: bool) -> Result<()> {
     }
     stored::remove(&plan.layout.env()).ok();
     // The fleet manager, which was started first, stays to take the agents' last reports.
-    let members = parts.split_off(parts.len().min(1));
+    let members = parts.split_off(parts.len().min(1)).into_iter().chain(added.into_parts()).collect();
     supervisor::stop_all(members, *plan.settings.moves.stop_deadline + STOP_DEADLINE).await;
     supervisor::stop_all(parts, STOP_DEADLINE).await;
     outcome
 }
 
-async fn start(plan: &Plan, parts: &mut Vec<Part>) -> Result<()> {
+async fn start(plan: &Plan, parts: &mut Vec<Part>, added: &mut Added) -> Result<()> {
     let (layout, url) = (&plan.layout, plan.url());
     parts.push(Part::fleet_manager(layout, plan.listen)?);
     let token_file = layout.operator_token();
@@ -115,12 +119,13 @@ async fn start(plan: &Plan, parts: &mut Vec<Part>) -> Result<()> {
     plan.remember()?;
 
     for (number, own) in (1..).zip(&plan.machines.hosts) {
-        parts.push(Part::host_agent(layout, &plan.url(), number, own)?);
+        parts.push(Part::host_agent(layout, &plan.url(), &host_id(number), own)?);
     }
     for (group, own) in plan.settings.endpoints.keys().zip(&plan.machines.gateways) {
         parts.push(Part::gateway(layout, &plan.url(), group, own)?);
     }
-    let expected = usize::from(plan.hosts);
+    added.follow(plan).await?;
+    let expected = usize::from(plan.hosts) + added.count();
     wait_for("the hosts and the gateway", parts, move || {
         let api = connect()?;
         let (hosts, _) = api.list::<Host>(&["hosts"], &[], usize::MAX)?;

@@ -8,7 +8,7 @@ use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use tidepool_host_agent::machine::{self, Means};
 use tidepool_host_agent::{assigned_instances, check_driver};
-use tidepool_model::settings::{DriverKind, Layers, Settings};
+use tidepool_model::settings::{DriverKind, Layers, ProviderKind, Settings};
 use tidepool_model::{Acu, AcuSize};
 use tidepool_platform::part_server::listen_error;
 use tidepool_platform::state_dir::{StateDir, create_private};
@@ -107,6 +107,7 @@ impl Plan {
 
 fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Result<(Layers, Means)> {
     let mut layers = Layers::default();
+    layers.value("up", "fleet_size.provider", ProviderKind::Local.as_str())?;
     if let Some(Remembered { acu, host_acu, driver, .. }) = before {
         for (key, size) in [("acu.memory", acu.memory), ("acu.network", acu.network), ("acu.disk", acu.disk)] {
             layers.value("up.json", key, size.0.cast_signed())?;
@@ -147,10 +148,13 @@ fn choose_address(given: Option<SocketAddr>, before: Option<SocketAddr>, setting
 
 fn check_against(before: &Remembered, settings: &Settings, hosts: u8, layout: &Layout) -> Result<()> {
     before.acu.check_unchanged(settings.acu).map_err(anyhow::Error::msg)?;
-    (1..=before.hosts).try_for_each(|number| check_driver(&layout.host(number), settings.host.driver))?;
-    for number in hosts + 1..=before.hosts {
-        if assigned_instances(&layout.host(number))? > 0 {
-            let host = host_id(number);
+    let added = layout.requests().list()?.into_iter().map(|machine| machine.host.to_string());
+    (1..=before.hosts)
+        .map(host_id)
+        .chain(added)
+        .try_for_each(|id| check_driver(&layout.host(&id), settings.host.driver))?;
+    for host in (hosts + 1..=before.hosts).map(host_id) {
+        if assigned_instances(&layout.host(&host))? > 0 {
             bail!(
                 "--hosts {hosts} would leave out {host}, which has instances; run `tidepool host drain {host}` first"
             );

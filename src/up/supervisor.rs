@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::layout::{Layout, host_id};
+use super::layout::Layout;
 use crate::tell;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
@@ -48,19 +48,13 @@ struct Recipe {
 
 impl Part {
     pub fn fleet_manager(layout: &Layout, listen: SocketAddr) -> io::Result<Self> {
-        let listen = listen.to_string();
-        Self::start(
-            layout,
-            "fleet-manager",
-            "fleet-manager",
-            &layout.fleet_manager(),
-            &["--listen", &listen].map(OsStr::new),
-        )
+        let (listen, requests) = (listen.to_string(), layout.requests().0);
+        let flags = ["--listen".as_ref(), listen.as_ref(), "--local-requests".as_ref(), requests.as_os_str()];
+        Self::start(layout, "fleet-manager", "fleet-manager", &layout.fleet_manager(), &flags)
     }
 
-    pub fn host_agent(layout: &Layout, url: &str, number: u8, own: &[String]) -> io::Result<Self> {
-        let id = host_id(number);
-        Self::member(layout, "host-agent", &id, &layout.host(number), url, ["--id", &id], own)
+    pub fn host_agent(layout: &Layout, url: &str, id: &str, own: &[String]) -> io::Result<Self> {
+        Self::member(layout, "host-agent", id, &layout.host(id), url, ["--id", id], own)
     }
 
     pub fn gateway(layout: &Layout, url: &str, group: &str, own: &[String]) -> io::Result<Self> {
@@ -100,7 +94,7 @@ impl Part {
             name: name.to_owned(),
             program: std::env::current_exe()?,
             arguments,
-            log: layout.logs().join(format!("{name}.log")),
+            log: layout.log(name),
             owns_instances: kind == "host-agent",
         };
         let (mode, modes) = watch::channel(Mode::Starting);

@@ -151,3 +151,41 @@ fn the_same_sql_runs_on_postgresql() {
     let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();
     assert!(!log.contains("ERROR"), "{log}");
 }
+
+#[test]
+fn on_postgresql_a_stored_history_gives_a_forecast_that_adds_a_host_ahead_of_a_rise() {
+    let dir = scratch_dir();
+    let (_postgres, url) = start_postgres(dir.path());
+    let flags = format!(
+        "--hosts 1 --host-acu 4 --set store.url={url} --set fleet_size.interval=200ms --set fleet_size.mode=act"
+    );
+    let mut fleet = Fleet::start(&flags);
+    fleet.api.running("shop", 1.0, 1.0);
+    until("advice", || fleet.api.get("/v1/fleet-size"), |size| size["advice"]["hosts"] == 1);
+    assert_eq!((fleet.api.machines().len(), &fleet.api.get("/v1/fleet-size")["forecast"]), (0, &json!(null)));
+    fleet.stop(Signal::SIGTERM);
+
+    // On each of twelve days, the load was 5 ACU two hours later than now, and otherwise 1.
+    let history = "INSERT INTO hourly_peaks
+        SELECT hour_ms - ago * 3600000, CASE WHEN ago % 24 = 22 THEN 5000 ELSE 1000 END
+        FROM generate_series(1::bigint, 288) ago, (SELECT MIN(hour_ms) AS hour_ms FROM hourly_peaks) first";
+    assert!(Command::new("psql").env_clear().args(["-qX", "-d", &url, "-c", history]).status().unwrap().success());
+    fleet.start_again(&format!("{flags} --set fleet_size.boot=2h --set fleet_size.join_deadline=2h"));
+    fleet.api.wait_for_machines(&["serving"]);
+    let events = fleet.api.items("/v1/events");
+    assert_mentions(
+        &events.iter().find(|it| it["kind"] == "machine_launching").unwrap()["message"],
+        "the forecast adds 4.0",
+    );
+    let plan = fleet.command_json("plan");
+    assert_eq!(
+        (&plan["forecast"]["fleet"]["hosts"], &plan["forecast"]["days"][0]["expected_acu"]),
+        (&json!(2), &json!(5.0))
+    );
+
+    fleet.stop(Signal::SIGTERM);
+    fleet.start_again(&format!("{flags} --set fleet_size.boot=0s --set fleet_size.return_after=1s"));
+    fleet.api.wait_for_machines(&["returned"]);
+    let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();
+    assert!(!log.contains("ERROR"), "{log}");
+}

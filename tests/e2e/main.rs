@@ -2,12 +2,15 @@
 
 mod api;
 mod command_line;
+mod copies;
 mod deployment;
 mod faults;
+mod fleet_size;
 mod gateway;
 mod lifecycle;
 mod moves;
 mod pausing;
+mod planning;
 mod resizing;
 mod session_memory;
 mod simulating;

@@ -58,11 +58,17 @@ fn between_local_disks_the_volume_goes_along_and_nothing_crosses_in_the_clear() 
     drop(session);
 
     // A paused guest must leave a draining host too.
+    shop.connect().run("CREATE TABLE volatile (mark INT) ENGINE=MEMORY; INSERT INTO volatile VALUES (77)");
     fleet.api.change(&shop, json!({"auto_pause_seconds": 5}));
     fleet.api.wait_for_instance(&shop, "a pause", |instance| instance["state"] == "paused");
+    let wakes = || fleet.api.events(&shop, "instance_woken").len();
+    let wakes_before = wakes();
     fleet.api.call("POST /v1/hosts/host-2/drain", json!({})).ok();
     until("the drain", || fleet.api.get("/v1/hosts/host-2"), |host| host["state"] == "drained");
     until("the old copy to go", || ["host-1", "host-2"].map(has_volume), |present| *present == [true, false]);
+    assert_eq!((&fleet.api.instance(&shop)["state"], wakes()), (&json!("paused"), wakes_before));
+    // Its memory came along, and this is no boot.
+    assert_eq!(shop.connect().one::<u8>("SELECT SUM(mark) FROM volatile"), 77);
 
     // The driver and the disks are remembered.
     fleet.stop(nix::sys::signal::Signal::SIGTERM);
@@ -118,4 +124,21 @@ fn a_guest_that_does_not_converge_is_throttled_and_left_running_and_another_move
     drop(load);
     assert_eq!(fleet.api.wait_for_move()["phase"], "completed");
     sessions.iter_mut().for_each(Session::assert_work_goes_on);
+}
+
+#[test]
+fn a_guest_runs_on_an_added_host_and_leaves_it_live_when_that_is_returned() {
+    let acting = "--set fleet_size.mode=act --set fleet_size.interval=500ms --set fleet_size.swing_room=0";
+    let flags = format!("--hosts 1 --host-acu 4 {acting} --set fleet_size.return_after=2s");
+    let Some(fleet) = guest_fleet(&flags) else { return };
+    fleet.api.call("POST /v1/hosts/host-1/cordon", json!({})).ok();
+    let shop = fleet.api.running("shop", 1.0, 1.0);
+    let mut session = shop.connect().begin_work();
+    assert_eq!(fleet.api.wait_for_machines(&["serving"])[0]["host"], fleet.api.host_of(&shop));
+
+    // Its host then has the most to send, and is still the only one that may go.
+    fleet.api.call("POST /v1/hosts/host-1/uncordon", json!({})).ok();
+    fleet.api.wait_for_machines(&["returned"]);
+    assert_eq!(fleet.api.host_of(&shop), "host-1");
+    session.assert_work_goes_on();
 }

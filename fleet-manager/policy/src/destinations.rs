@@ -14,6 +14,8 @@ const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
+const TOO_LARGE: Rule = Rule("volume_too_large", "the volume cannot be copied and checked within moves.copy_deadline");
+const COPY_FAILED: Rule = Rule("copy_failed", "a move failed within moves.cooldown, and each copy stops the database");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
 const NO_SAFER: Rule = Rule("no_safer", "would be as likely to fill as the host that it leaves");
@@ -63,7 +65,7 @@ impl Fleet {
         if let Purpose::Named(named) = purpose {
             self.host_index.get(named).map(|&index| weigh(index));
         } else if !self.rooms.is_indexed() {
-            (0..self.hosts.len()).for_each(|index| _ = weigh(index));
+            self.present_hosts().for_each(|index| _ = weigh(index));
         } else {
             let mut hosts = self.rooms.with_room(self.instances[instance].reserved, self.bound_to(instance));
             // Best fit looks among the fullest hosts, and the outlook among the emptiest.
@@ -71,7 +73,7 @@ impl Fleet {
                 std::iter::from_fn(|| if self.outlook.is_some() { hosts.next_back() } else { hosts.next() });
             likeliest.filter_map(weigh).take(LONGEST_LIST).filter(|ideal| *ideal).take(SHORTLIST).for_each(drop);
             let rule = if chooser.best().is_some() { NOT_SHORTLISTED } else { OUT_OF_REACH };
-            chooser.pass_over_the_rest(self.hosts.len(), rule);
+            chooser.pass_over_the_rest(self.host_index.len(), rule);
         }
         chooser
     }
@@ -79,6 +81,7 @@ impl Fleet {
     /// The host's load with the instance, if it may go there.
     pub(crate) fn admit(&self, instance: usize, index: usize, purpose: Purpose<'_>) -> Result<Load, Rule> {
         let (way, source) = (self.way(instance, index), self.seats[instance].host);
+        let is_forced = self.forced == Some(instance);
         let (instance, host, tally) = (&self.instances[instance], &self.hosts[index], &self.tallies[index]);
         let after = tally.load.plus(Load::of(instance));
         let may_be_hot = match purpose {
@@ -94,8 +97,11 @@ impl Fleet {
             (host.engines.contains(&instance.engine), NO_ENGINE),
         ])?;
         let (way, is_free) = (way?, |host: usize| self.tallies[host].moves_in_flight < self.settings.moves.per_host);
+        let is_rested = instance.move_failed_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);
         require([
             (host.free_disk >= self.settings.fleet.min_free_disk + tally.mirrored + way.disk_needed(instance), NO_DISK),
+            (way.ends_in_time(instance, &self.settings), TOO_LARGE),
+            (!way.is_copy() || is_rested || is_forced, COPY_FAILED),
             // For heat, another instance may do as well. One that must leave is throttled instead.
             (purpose != Purpose::Relief || way.converges(instance, &self.settings), TOO_SLOW),
             (source.is_none_or(|source| is_free(index) && (way == Way::Restart || is_free(source))), NO_BANDWIDTH),

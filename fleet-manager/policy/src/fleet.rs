@@ -9,7 +9,7 @@ use crate::heat::Load;
 use crate::outlook::{Outlook, Weights};
 use crate::relief::Verdict;
 use crate::rooms::Rooms;
-use crate::{Heat, Host, Instance, Peaks, Reading, Snapshot};
+use crate::{Heat, Host, Instance, Peaks, Reading, Schedule, Snapshot};
 
 /// Stands for an instance until that is removed, and saves looking it up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,6 +25,8 @@ pub(crate) struct Tally {
     pub mirrored: Bytes,
     pub residents: Vec<usize>,
     pub verdict: Option<Verdict>,
+    /// The host has left the fleet, and the next to join takes its place.
+    pub is_vacant: bool,
     changed: bool,
 }
 
@@ -54,7 +56,11 @@ pub struct Fleet {
     /// The hosts that the next round must look at.
     pub(crate) watched: BTreeSet<usize>,
     pub(crate) host_index: HashMap<HostId, usize>,
+    /// The hosts of each storage domain that are not draining. A domain with none has no entry.
+    pub(crate) staying: HashMap<String, usize>,
+    vacant_hosts: Vec<usize>,
     instance_index: HashMap<InstanceId, usize>,
+    homeless: BTreeSet<usize>,
     vacant: Vec<usize>,
     changed: Vec<usize>,
 }
@@ -79,7 +85,10 @@ impl Fleet {
             outlook: (settings.fleet.policy == PolicyName::Tidepool).then(outlook),
             watched: BTreeSet::new(),
             host_index: HashMap::new(),
+            staying: HashMap::new(),
+            vacant_hosts: Vec::new(),
             instance_index: HashMap::new(),
+            homeless: BTreeSet::new(),
             vacant: Vec::new(),
             changed: Vec::new(),
         };
@@ -92,9 +101,6 @@ impl Fleet {
     pub fn refresh(&mut self, Snapshot { now, hosts, instances }: Snapshot) {
         self.advance(now);
         let listed: BTreeSet<_> = hosts.into_iter().map(|host| self.set_host(host)).collect();
-        for gone in (0..self.hosts.len()).filter(|host| !listed.contains(host)) {
-            self.set_host(Host { alive: false, ..self.hosts[gone].clone() });
-        }
         let mut unlisted = vec![true; self.instances.len()];
         self.vacant.iter().for_each(|&index| unlisted[index] = false);
         for instance in instances {
@@ -102,6 +108,7 @@ impl Fleet {
             unlisted.get_mut(index).into_iter().for_each(|unlisted| *unlisted = false);
         }
         (0..unlisted.len()).filter(|&index| unlisted[index]).for_each(|index| self.remove(Key(index)));
+        (0..self.hosts.len()).filter(|host| !listed.contains(host)).for_each(|host| self.remove_host(host));
     }
 
     pub fn advance(&mut self, now: Timestamp) {
@@ -109,21 +116,61 @@ impl Fleet {
         self.outlook.iter_mut().for_each(|outlook| outlook.advance(now));
     }
 
-    /// Adds a host or replaces it, and gives its place in the order of their adding.
+    /// Adds a host or replaces it, and gives its place among the hosts.
     pub fn set_host(&mut self, host: Host) -> usize {
-        let index = *self.host_index.entry(host.id.clone()).or_insert(self.hosts.len());
-        match self.hosts.get_mut(index) {
-            Some(known) if *known == host => return index,
-            Some(known) => *known = host,
-            None => {
-                self.hosts.push(host);
-                self.tallies.push(Tally::default());
-                self.outlook.iter_mut().for_each(Outlook::add_host);
-            }
+        let place = || self.vacant_hosts.pop().unwrap_or(self.hosts.len());
+        let index = *self.host_index.entry(host.id.clone()).or_insert_with(place);
+        if index == self.hosts.len() {
+            self.hosts.push(host);
+            self.tallies.push(Tally::default());
+            self.outlook.iter_mut().for_each(Outlook::add_host);
+        } else if std::mem::take(&mut self.tallies[index].is_vacant) {
+            self.hosts[index] = host;
+        } else if self.hosts[index] == host {
+            return index;
+        } else {
+            self.count_staying(index, -1);
+            self.hosts[index] = host;
         }
+        self.count_staying(index, 1);
         self.rooms.set_domain(index, &self.hosts[index].storage_domain);
         self.touch(index);
         index
+    }
+
+    pub fn forget_host(&mut self, host: &HostId) {
+        self.host_index.get(host).copied().into_iter().for_each(|index| self.remove_host(index));
+    }
+
+    fn remove_host(&mut self, index: usize) {
+        if self.tallies[index].is_vacant {
+            return;
+        }
+        let concerned = |seat: &Seat| seat.host == Some(index) || seat.moving_to == Some(index);
+        let left_behind: Vec<_> = (0..self.seats.len()).filter(|it| concerned(&self.seats[*it])).collect();
+        self.count_staying(index, -1);
+        self.host_index.remove(&self.hosts[index].id);
+        left_behind.into_iter().for_each(|instance| self.change(instance, |_| {}));
+        (self.hosts[index].alive, self.tallies[index].is_vacant, self.tallies[index].verdict) = (false, true, None);
+        self.vacant_hosts.push(index);
+        self.touch(index);
+    }
+
+    fn count_staying(&mut self, index: usize, change: isize) {
+        let Host { storage_domain, schedule, .. } = &self.hosts[index];
+        if *schedule != Schedule::Draining {
+            let count = self.staying.remove(storage_domain).unwrap_or_default().saturating_add_signed(change);
+            self.staying.extend((count > 0).then(|| (storage_domain.clone(), count)));
+        }
+    }
+
+    pub(crate) fn homeless(&self) -> impl Iterator<Item = &Instance> {
+        self.homeless.iter().map(|index| &self.instances[*index])
+    }
+
+    /// The places of the hosts that are in the fleet.
+    pub(crate) fn present_hosts(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.hosts.len()).filter(|host| !self.tallies[*host].is_vacant)
     }
 
     /// Adds an instance or replaces it. Its hosts must have been added.
@@ -230,7 +277,10 @@ impl Fleet {
     /// A move holds both of its hosts until it ends.
     fn seat(&mut self, index: usize) {
         let instance = &self.instances[index];
-        let Some(&host) = instance.host.as_ref().and_then(|host| self.host_index.get(host)) else { return };
+        let Some(&host) = instance.host.as_ref().and_then(|host| self.host_index.get(host)) else {
+            self.homeless.insert(index);
+            return;
+        };
         let moving_to = instance.moving_to.as_ref().and_then(|(to, _)| self.host_index.get(to)).copied();
         let is_mirrored = moving_to.is_some_and(|to| self.hosts[to].storage_domain != self.hosts[host].storage_domain);
         let mirrored = if is_mirrored { instance.volume } else { Bytes::ZERO };
@@ -248,7 +298,10 @@ impl Fleet {
     }
 
     fn unseat(&mut self, index: usize) {
-        let Seat { host: Some(host), moving_to, mirrored } = self.seats[index] else { return };
+        let Seat { host: Some(host), moving_to, mirrored } = self.seats[index] else {
+            self.homeless.remove(&index);
+            return;
+        };
         self.count(index, Load::minus);
         if let Some(to) = moving_to {
             self.tallies[to].mirrored = self.tallies[to].mirrored - mirrored;

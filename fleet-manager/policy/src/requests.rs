@@ -95,7 +95,7 @@ impl Fleet {
         Placement {
             host: host.id.clone(),
             // A guest arrives with all the memory that it has.
-            reserve: if way == Way::Restart { instance.capacity } else { instance.reserved.max(Acu::STEP) },
+            reserve: if way.is_live() { instance.reserved.max(Acu::STEP) } else { instance.capacity },
             way,
             reason: format!("{preamble}{} {among}, and then has {after}.", host.id),
             decision: self.decision(instances, Some(destinations)),

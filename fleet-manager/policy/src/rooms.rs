@@ -14,6 +14,7 @@ pub(crate) struct Rooms {
     /// Each host's storage domain, and its room.
     hosts: Vec<(usize, Option<Acu>)>,
     domains: HashMap<String, usize>,
+    last_domain: usize,
     /// By domain, room and host. Each host is here twice.
     ordered: BTreeSet<(usize, Acu, usize)>,
 }
@@ -28,8 +29,12 @@ impl Rooms {
             }
         }
         self.set(host, None);
-        let next = self.domains.len() + 1;
-        self.hosts[host].0 = *self.domains.entry(domain.to_owned()).or_insert(next);
+        self.last_domain += 1;
+        let number = *self.domains.entry(domain.to_owned()).or_insert(self.last_domain);
+        let before = std::mem::replace(&mut self.hosts[host].0, number);
+        if before != EVERYWHERE && self.hosts.iter().all(|(domain, _)| *domain != before) {
+            self.domains.retain(|_, number| *number != before);
+        }
     }
 
     pub fn is_indexed(&self) -> bool {

@@ -105,7 +105,7 @@ pub struct Instance {
     pub activity: Activity,
     /// The memory that it changes in a second, if it is a guest.
     pub dirtied: Bytes,
-    /// What its volume takes on disk, if it is a guest.
+    /// What its volume takes on disk, if it is a guest or its host has the only copy.
     pub volume: Bytes,
     pub reader: bool,
     pub opted_out: bool,

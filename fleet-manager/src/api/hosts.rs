@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use axum::Json;
 use tidepool_model::api::{Host, HostState, List, Temperature};
 use tidepool_platform::now;
@@ -6,6 +8,7 @@ use super::auth::Operator;
 use super::problem::ApiError;
 use super::request::{Named, Page, Params};
 use super::{Answer, Shared};
+use crate::domains::Domains;
 use crate::manager::Manager;
 use crate::reconcile::snapshot;
 use crate::store::events::{self, About};
@@ -17,6 +20,8 @@ pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Resul
     let (members, hosts) = (members::all(db).await?, hosts::all(db).await?);
     let heats = snapshot::take(manager, db, &members, &hosts).await?.heats();
     let (observed, verdicts) = (manager.observed(), manager.verdicts());
+    let domains = Domains::of(&hosts);
+    let stranded: BTreeSet<_> = members.iter().filter_map(|member| domains.stranding(member)).collect();
     let describe = |hosts::Host { id, facts, schedule, .. }| {
         let placements: Vec<_> = members.iter().filter_map(|member| member.placement_on(&id)).collect();
         let heat = heats.get(&id).map_or(0.0, |heat| heat.share);
@@ -30,7 +35,9 @@ pub(super) async fn describe_all(manager: &Manager, db: &mut Db) -> store::Resul
                 _ if seen.is_none() => HostState::Silent,
                 Schedule::Open => HostState::Ready,
                 Schedule::Cordoned => HostState::Cordoned,
-                Schedule::Draining if placements.is_empty() => HostState::Drained,
+                Schedule::Draining if placements.is_empty() && !stranded.contains(facts.storage_domain.as_str()) => {
+                    HostState::Drained
+                }
                 Schedule::Draining => HostState::Draining,
             },
             capacity_acu: facts.size,
@@ -112,7 +119,8 @@ pub async fn uncordon_host(manager: Shared, _: Operator, Named(id): Named) -> An
 
 /// Cordon a host, and move its instances away
 ///
-/// Its state becomes `drained` once it is empty. `stuck` says why an instance cannot leave.
+/// If no host of its storage domain stays, its volumes are copied to another, with their engines stopped unless they are
+/// running guests. Its state becomes `drained` once it is empty. `stuck` says why an instance cannot leave.
 #[utoipa::path(post, path = "/v1/hosts/{id}/drain", tag = "fleet", params(("id" = String, Path)),
     responses((status = OK, description = "The host", body = Host)))]
 pub async fn drain_host(manager: Shared, _: Operator, Named(id): Named) -> Answer<Host> {

@@ -5,6 +5,7 @@ mod cluster_rules;
 mod clusters;
 mod events;
 mod explain;
+mod fleet_size;
 mod gateways;
 mod hosts;
 mod idempotent;
@@ -12,6 +13,7 @@ mod instances;
 mod internal;
 mod migrations;
 mod monitoring;
+mod plans;
 mod problem;
 mod request;
 mod snapshot;
@@ -65,6 +67,9 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(hosts::uncordon_host))
         .routes(routes!(hosts::drain_host))
         .routes(routes!(snapshot::get_snapshot))
+        .routes(routes!(fleet_size::get_fleet_size))
+        .routes(routes!(plans::create_plan))
+        .routes(routes!(plans::get_plan, plans::cancel_plan))
         .routes(routes!(gateways::list_gateways))
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::get_tenant, tenants::change_tenant))

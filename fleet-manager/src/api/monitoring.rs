@@ -41,6 +41,9 @@ pub async fn get_metrics(manager: Shared, _: Operator) -> Result<Response, ApiEr
         gauge("tidepool_instances", "Instances of live clusters", &[], live().count() as f64);
         gauge("tidepool_pending_instances", "Those without a host", &[], pending as f64);
         gauge("tidepool_migrations_in_flight", "Those that are moving", &[], moving as f64);
+        if let Some(wanted) = manager.verdicts().advice.as_ref().map(|advice| advice.wanted_hosts) {
+            gauge("tidepool_wanted_hosts", "The hosts that the sizing loop advises", &[], wanted.into());
+        }
         hosts.iter().for_each(host_metrics);
         live().for_each(|member| instance_metrics(&manager, member));
     }))

@@ -16,11 +16,19 @@ use crate::store::{Db, Result, clusters, instances, placements};
 
 /// Stores a planned move, which reserves its destination before anything else. Gives its number.
 pub async fn begin(db: &mut Db, planned: &Move, now: Timestamp) -> Result<i64> {
-    let instance = instances::find(db, &planned.instance).await?.ok_or(sqlx::Error::RowNotFound)?;
+    let mut instance = instances::find(db, &planned.instance).await?.ok_or(sqlx::Error::RowNotFound)?;
     let cluster = clusters::get(db, &instance.cluster).await?;
+    // A volume that is on no host is first given to the one that will send it.
+    if instance.host.is_none() {
+        (instance.host, instance.epoch) = (Some(planned.from.clone()), instance.epoch + 1);
+        instances::update(db, &instance).await?;
+        placements::reserve(db, &instance.id, &planned.from, Acu::ZERO, now).await?;
+        placements::intend(db, &instance.id, &planned.from, Intent::Stop, now).await?;
+    }
     placements::reserve(db, &instance.id, &planned.to.host, planned.to.reserve, now).await?;
     let how = match planned.to.way {
         Way::Restart => "",
+        Way::Copy { .. } => " its volume, with the engine stopped,",
         Way::Live { mirror: false, .. } => " live",
         Way::Live { mirror: true, .. } => " live, with its volume,",
     };
@@ -36,13 +44,17 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
         None if pass.observed.host(host).is_some() => End::Unanswered,
         None => End::Silent,
     };
+    // A deleted cluster's volume is copied all the same, and its engine is never started.
+    let is_retained = !member.cluster.is_live() && moving.way.is_copy();
+    let afterwards = if is_retained { Intent::Stop } else { Intent::Run };
     let situation = Situation {
         phase: moving.phase,
-        live: moving.way != Way::Restart,
+        has_passage: moving.way != Way::Restart,
         waited: pass.waited_since(moving.phase_since),
         source: end(from),
         destination: end(to),
-        deleted: !member.cluster.is_live(),
+        deleted: !member.cluster.is_live() && !is_retained,
+        arrives_stopped: member.placement_on(to).is_some_and(|there| there.intent == Intent::Stop),
         must_stay_paused: member.placement_on(to).is_some_and(|there| there.start == Acu::ZERO)
             && pass.hosts.iter().any(|host| host.id == *from && host.facts.hypervisor.is_some()),
     };
@@ -52,16 +64,17 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
     match phase {
         Phase::Reserving => {}
         Phase::Copying => placements::intend(db, instance, from, Intent::Send, pass.now).await?,
-        Phase::Cancelling => placements::intend(db, instance, from, Intent::Run, pass.now).await?,
+        Phase::Cancelling => placements::intend(db, instance, from, afterwards, pass.now).await?,
         Phase::Stopping => placements::intend(db, instance, from, Intent::Stop, pass.now).await?,
         Phase::Starting => {
             placements::intend(db, instance, from, Intent::Stop, pass.now).await?;
-            take_ownership(pass, db, member, member.placement_on(to).ok_or(sqlx::Error::RowNotFound)?).await?;
+            take_ownership(pass, db, member, member.placement_on(to).ok_or(sqlx::Error::RowNotFound)?, afterwards)
+                .await?;
             let stored = migrations::get(db, *seq).await?;
             let reason = format!("It moved here from {from}. {}", stored.reason);
             instances::set_host_reason(db, instance, &reason, &stored.decision).await?;
         }
-        Phase::Failed if matches!(moving.way, Way::Live { mirror: true, .. }) => {}
+        Phase::Failed if moving.way.takes_volume() => {}
         Phase::Completed | Phase::Failed => placements::remove(db, instance, from).await?,
         Phase::Cancelled => {
             placements::remove(db, instance, to).await?;

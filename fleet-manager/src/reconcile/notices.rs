@@ -22,6 +22,7 @@ pub(super) struct Notices(BTreeMap<HostId, Condition>);
 impl Notices {
     pub async fn record(&mut self, pass: &Pass<'_>, db: &mut Db, fleet: &Fleet, round: &Round) -> Result<bool> {
         let mut recorded = false;
+        self.0.retain(|id, _| pass.hosts.binary_search_by(|host| host.id.cmp(id)).is_ok());
         for id in pass.hosts.iter().map(|host| &host.id) {
             let heat = fleet.heat(id).map_or(0.0, |heat| heat.share);
             let stuck = round.stuck.get(id);

@@ -4,7 +4,7 @@
 //! by a restart:  reserving --> stopping ==> starting --> completed, or failed
 //!                    +------------+--> cancelled
 //!
-//! live:          reserving --> copying ===> starting --> completed, or failed
+//! live, or copy: reserving --> copying ===> starting --> completed, or failed
 //!                    |            |            ^
 //!                    |        cancelling ======+
 //!                    +------------+--> cancelled
@@ -14,7 +14,8 @@
 //! leaves the source running. After it, the source never resumes.
 //!
 //! A restart passes it here, in one transaction. A live move passes it on the source, and is only learnt of here. So a
-//! live move is never cancelled on silence, but only when its source answers that it has kept the instance.
+//! live move is never cancelled on silence, but only when its source answers that it has kept the instance. A
+//! copy of a volume is the same in this.
 
 use std::time::Duration;
 
@@ -37,11 +38,14 @@ pub(super) enum End {
 #[derive(Clone, Debug)]
 pub(super) struct Situation {
     pub phase: Phase,
-    pub live: bool,
+    /// It is live or a copy, and so the source hands it over.
+    pub has_passage: bool,
     pub waited: Duration,
     pub source: End,
     pub destination: End,
     pub deleted: bool,
+    /// It is only a deleted cluster's volume.
+    pub arrives_stopped: bool,
     /// It is a guest whose restart was planned only because it was paused.
     pub must_stay_paused: bool,
 }
@@ -49,7 +53,8 @@ pub(super) struct Situation {
 /// The next phase, and why if it is a bad one.
 pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase, Option<String>)> {
     use {End::*, Phase::*};
-    let Situation { phase, live, waited, source, destination, deleted, must_stay_paused } = situation;
+    let Situation { phase, has_passage, waited, source, destination, deleted, arrives_stopped, must_stay_paused } =
+        situation;
     let given_up = match phase {
         Starting => Failed,
         Copying => Cancelling,
@@ -60,6 +65,7 @@ pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase,
     match (phase, source, destination) {
         (Completed | Cancelled | Failed, ..) => None,
         (Starting, _, At(Standing::Running | Standing::Paused, _)) => Some((Completed, None)),
+        (Starting, _, At(Standing::Stopped, _)) if *arrives_stopped => Some((Completed, None)),
         (Copying | Cancelling, At(Standing::Departed, _), _)
         | (Copying | Cancelling, _, At(Standing::Starting | Standing::Running | Standing::Restarting, _)) => {
             Some((Starting, None))
@@ -81,7 +87,7 @@ pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase,
         (Reserving, At(Standing::Starting | Standing::Running, _), _) if *must_stay_paused => {
             give_up("it was woken, and must now move live")
         }
-        (Reserving, _, At(Standing::Reserved, _)) => Some((if *live { Copying } else { Stopping }, None)),
+        (Reserving, _, At(Standing::Reserved, _)) => Some((if *has_passage { Copying } else { Stopping }, None)),
         (Reserving, ..) if *waited >= *moves.reserve_deadline => give_up("the destination did not reserve in time"),
         (Stopping, At(Standing::Stopped, _), At(Standing::Reserved, _)) => Some((Starting, None)),
         (Stopping, ..) if *waited >= stop_deadline => give_up("the source did not stop in time"),
@@ -109,7 +115,8 @@ mod tests {
                     let (source, destination) = (source.clone(), destination.clone());
                     all.push(Situation {
                         phase,
-                        live,
+                        has_passage: live,
+                        arrives_stopped: live && seconds == 0,
                         waited: Duration::from_secs(seconds),
                         source,
                         destination,
@@ -127,8 +134,16 @@ mod tests {
         let next = |source| {
             let (source, destination) = (End::At(source, None), End::At(Standing::Reserved, None));
             let (phase, waited) = (Phase::Reserving, Duration::ZERO);
-            let situation =
-                Situation { phase, live: false, waited, source, destination, deleted: false, must_stay_paused: true };
+            let situation = Situation {
+                phase,
+                has_passage: false,
+                waited,
+                source,
+                destination,
+                deleted: false,
+                arrives_stopped: false,
+                must_stay_paused: true,
+            };
             next_phase(&situation, &Moves::default()).unwrap().0
         };
         assert_eq!([Standing::Paused, Standing::Running].map(next), [Phase::Stopping, Phase::Cancelled]);
@@ -141,7 +156,7 @@ mod tests {
         for situation in situations() {
             let next = next_phase(&situation, &Moves::default()).map(|(phase, _)| phase);
             let (source, destination) = (standing(&situation.source), standing(&situation.destination));
-            let Situation { phase, live, waited, .. } = situation;
+            let Situation { phase, has_passage: live, waited, arrives_stopped, .. } = situation;
             let reserved = destination == Some(Standing::Reserved);
             let handed_over = source == Some(Standing::Departed)
                 || matches!(destination, Some(Standing::Starting | Standing::Running | Standing::Restarting));
@@ -158,7 +173,9 @@ mod tests {
                 Some(Cancelled) => [Reserving, Stopping].contains(&phase),
                 Some(Failed) => phase == Starting,
                 Some(Completed) => {
-                    phase == Starting && matches!(destination, Some(Standing::Running | Standing::Paused))
+                    let is_put_away = arrives_stopped && destination == Some(Standing::Stopped);
+                    phase == Starting
+                        && (is_put_away || matches!(destination, Some(Standing::Running | Standing::Paused)))
                 }
             };
             assert!(safe, "{situation:?} led to {next:?}");

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tidepool_model::api::Stuck;
 use tidepool_model::protocol::host::{Intent, Standing};
 use tidepool_policy::Fleet;
 
 use super::Pass;
+use crate::domains::Domains;
 use crate::store::events::{self, About};
 use crate::store::members::Member;
 use crate::store::placements::{self, Placement};
@@ -14,12 +16,15 @@ use crate::store::{Db, Result, instances};
 
 /// A refusal stands this long, so that an instance with only one possible host does not spin.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
+const STRANDED: &str = "its volume is on a host that is draining, and must first be copied to another";
 
 pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Member], fleet: &mut Fleet) -> Result<bool> {
     let (mut changed, mut pending) = (false, BTreeMap::new());
-    for Member { cluster, instance, .. } in members.iter().filter(|it| it.cluster.is_live() && it.placements.is_empty())
-    {
-        match fleet.place(&instance.id) {
+    let domains = Domains::of(&pass.hosts);
+    let needs_host = |member: &&Member| member.cluster.is_live() && member.placements.is_empty();
+    for member @ Member { cluster, instance, .. } in members.iter().filter(needs_host) {
+        let stranded = || Stuck { reason: STRANDED.into(), decision: Box::default() };
+        match if domains.stranding(member).is_some() { Err(stranded()) } else { fleet.place(&instance.id) } {
             Ok(chosen) => {
                 placements::reserve(db, &instance.id, &chosen.host, chosen.reserve, pass.now).await?;
                 instances::set_host_reason(db, &instance.id, &chosen.reason, &chosen.decision).await?;
@@ -29,6 +34,7 @@ pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Membe
                 if !pass.manager.verdicts().pending.contains_key(&instance.id) {
                     let message = format!("The instance is pending: {}.", stuck.reason);
                     events::record(db, pass.now, About::Cluster(cluster, None), "instance_pending", &message).await?;
+                    pass.manager.shortage.notify_one();
                     changed = true;
                 }
                 pending.insert(instance.id.clone(), stuck);
@@ -63,7 +69,7 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Re
     let Some(asked) = member.placements.first() else { return Ok(false) };
     let patience = match pass.observed.answer(asked).map(|answer| answer.standing) {
         Some(Standing::Reserved) => {
-            take_ownership(pass, db, member, asked).await?;
+            take_ownership(pass, db, member, asked, Intent::Run).await?;
             let (reason, _) = instances::host_reason(db, &member.instance.id).await?;
             let about = About::Cluster(&member.cluster, Some(&asked.host));
             events::record(db, pass.now, about, "instance_placed", &reason.unwrap_or_default()).await?;
@@ -81,12 +87,18 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Re
 }
 
 /// Begins a new epoch, in which only this placement's host may open the volume.
-pub(super) async fn take_ownership(pass: &Pass<'_>, db: &mut Db, member: &Member, owner: &Placement) -> Result<()> {
+pub(super) async fn take_ownership(
+    pass: &Pass<'_>,
+    db: &mut Db,
+    member: &Member,
+    owner: &Placement,
+    intent: Intent,
+) -> Result<()> {
     let host = pass.hosts.iter().find(|host| host.id == owner.host).ok_or(sqlx::Error::RowNotFound)?;
     let mut instance = member.instance.clone();
     instance.host = Some(host.id.clone());
     instance.storage_domain = Some(host.facts.storage_domain.clone());
     instance.epoch += 1;
     instances::update(db, &instance).await?;
-    placements::intend(db, &instance.id, &host.id, Intent::Run, pass.now).await
+    placements::intend(db, &instance.id, &host.id, intent, pass.now).await
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use tidepool_model::api::UsageSpan;
 use tidepool_model::settings::Settings;
 use tidepool_model::{InstanceId, Timestamp};
 use tidepool_platform::now;
@@ -9,8 +10,6 @@ use tidepool_policy::{Fleet, Peaks, Snapshot};
 
 use crate::manager::Manager;
 use crate::store::{Result, usage};
-
-const SPANS_AT_A_TIME: i64 = 10_000;
 
 pub struct Planner {
     fleet: Fleet,
@@ -44,18 +43,14 @@ pub(super) async fn recall(manager: &Manager) -> Result<()> {
 }
 
 pub async fn peaks_before(manager: &Manager, moment: Timestamp) -> Result<BTreeMap<InstanceId, Peaks>> {
-    let (mut peaks, mut after) = (BTreeMap::<_, Peaks>::new(), 0);
-    loop {
-        let since = moment - Peaks::LONGEST;
-        let spans = usage::of_all_since(&mut *manager.store.read().await?, since, after, SPANS_AT_A_TIME).await?;
-        let Some((last, _)) = spans.last() else { return Ok(peaks) };
-        after = *last;
-        for (_, span) in spans {
-            peaks.entry(span.instance).or_default().record(
-                moment.since(span.from),
-                moment.since(span.to),
-                span.capacity_acu,
-            );
-        }
-    }
+    let mut peaks = BTreeMap::<_, Peaks>::new();
+    let record = |span: UsageSpan| {
+        peaks.entry(span.instance).or_default().record(
+            moment.since(span.from),
+            moment.since(span.to),
+            span.capacity_acu,
+        );
+    };
+    usage::each_since(&manager.store, moment - Peaks::LONGEST, record).await?;
+    Ok(peaks)
 }

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use tidepool_model::api::{Phase, Role};
 use tidepool_model::protocol::host::{InstanceReport, Standing};
-use tidepool_model::{Acu, PerResource, Timestamp};
+use tidepool_model::{Acu, Bytes, HostId, PerResource, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy as policy;
 
+use crate::domains::Domains;
 use crate::manager::Manager;
 use crate::observed::Observed;
 use crate::store::hosts::{Host, Schedule};
@@ -29,14 +30,57 @@ pub async fn take(manager: &Manager, db: &mut Db, members: &[Member], hosts: &[H
         }
         history.entry(past.instance.clone()).or_default().push(past);
     }
-    let observed = manager.observed();
+    let (observed, domains) = (manager.observed(), Domains::of(hosts));
     let hosts = hosts.iter().map(|it| {
         let failed_lately = failed_at.get(&it.id).is_some_and(|at| now.since(*at) < FAILURES_REMEMBERED);
         host(manager, &observed, it, failed_lately)
     });
-    let present = members.iter().filter(|member| member.cluster.is_live() || !member.placements.is_empty());
-    let instances = present.map(|it| instance(&observed, it, history.get(&it.instance.id).map_or(&[], Vec::as_slice)));
-    Ok(policy::Snapshot { now, hosts: hosts.collect(), instances: instances.collect() })
+    let describe = |member: &Member| {
+        let mut described = instance(&observed, member, history.get(&member.instance.id).map_or(&[], Vec::as_slice));
+        if let Some(domain) = domains.stranding(member) {
+            let keepers = domains.hosts(domain);
+            let keeper = keepers.iter().find(|host| observed.host(&host.id).is_some()).or(keepers.first())?;
+            described = at_rest(described, &keeper.id);
+        } else if !member.cluster.is_live() && member.placements.is_empty() {
+            return None;
+        }
+        Some(with_volume(described, member, &observed, &domains))
+    };
+    Ok(policy::Snapshot { now, hosts: hosts.collect(), instances: members.iter().filter_map(describe).collect() })
+}
+
+/// To the policy, a volume that must be copied is a stopped instance of a host that can reach it. It needs room only if
+/// its cluster has been restored.
+fn at_rest(instance: policy::Instance, keeper: &HostId) -> policy::Instance {
+    let room = if instance.departing { Acu::ZERO } else { instance.reserved };
+    policy::Instance {
+        host: Some(keeper.clone()),
+        departing: false,
+        reserved: room,
+        capacity: room,
+        wanted: room,
+        activity: policy::Activity::Down,
+        opted_out: false,
+        can_converge: true,
+        ..instance
+    }
+}
+
+/// A volume is not copied until its host has seen and measured it.
+fn with_volume(
+    mut instance: policy::Instance,
+    member: &Member,
+    observed: &Observed,
+    domains: &Domains<'_>,
+) -> policy::Instance {
+    let seen = instance.host.as_ref().and_then(|host| observed.host(host)?.volumes.as_ref());
+    let size = seen.and_then(|volumes| *volumes.get(&instance.id)?);
+    let is_awake_guest = instance.activity == policy::Activity::Awake && instance.volume > Bytes::ZERO;
+    if !is_awake_guest && instance.storage_domain.as_ref().is_some_and(|domain| domains.is_given_up(domain)) {
+        instance.can_converge &= size.is_some() || !member.instance.has_data;
+    }
+    instance.volume = instance.volume.max(size.unwrap_or_default());
+    instance
 }
 
 fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }: &Host, failed: bool) -> policy::Host {

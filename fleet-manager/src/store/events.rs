@@ -14,6 +14,8 @@ pub enum About<'a> {
     Cluster(&'a Cluster, Option<&'a HostId>),
     /// For operators only.
     Host(&'a HostId),
+    /// Likewise.
+    Fleet,
     Tenant(i64),
 }
 
@@ -21,6 +23,7 @@ pub async fn record(db: &mut Db, at: Timestamp, about: About<'_>, kind: &str, me
     let (tenant, cluster, host) = match about {
         About::Cluster(cluster, host) => (Some(cluster.tenant), Some(cluster.id.to_string()), host),
         About::Host(host) => (None, None, Some(host)),
+        About::Fleet => (None, None, None),
         About::Tenant(tenant) => (Some(tenant), None, None),
     };
     tracing::info!(kind, cluster, host = host.map(HostId::as_str), "{message}");

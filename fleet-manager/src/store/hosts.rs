@@ -53,6 +53,18 @@ pub async fn save(db: &mut Db, host: &Host) -> Result<()> {
     .map(drop)
 }
 
+/// One of the size that most have.
+pub fn commonest(hosts: &[Host]) -> Option<&Host> {
+    let mut sizes = std::collections::BTreeMap::<_, (usize, _)>::new();
+    hosts.iter().for_each(|host| sizes.entry(host.facts.size).or_insert((0, host)).0 += 1);
+    sizes.into_values().max_by_key(|(count, _)| *count).map(|(_, host)| host)
+}
+
+/// It must hold nothing, and its usage must have been ended.
+pub async fn remove(db: &mut Db, id: &HostId) -> Result<()> {
+    sqlx::query("DELETE FROM hosts WHERE id = $1").bind(id.as_str()).execute(db).await.map(drop)
+}
+
 pub async fn find(db: &mut Db, id: &HostId) -> Result<Option<Host>> {
     sqlx::query("SELECT * FROM hosts WHERE id = $1").bind(id.as_str()).try_map(host).fetch_optional(db).await
 }

@@ -25,8 +25,11 @@ pub struct Migration {
 }
 
 fn way(row: &AnyRow) -> Result<Way> {
-    let mirror = row.flag("mirror")?;
-    Ok(row.maybe_int("bandwidth")?.map_or(Way::Restart, |rate| Way::Live { bandwidth: Bytes(rate), mirror }))
+    Ok(match row.maybe_int("bandwidth")?.map(Bytes) {
+        None => Way::Restart,
+        Some(bandwidth) if row.flag("cold")? => Way::Copy { bandwidth },
+        Some(bandwidth) => Way::Live { bandwidth, mirror: row.flag("mirror")? },
+    })
 }
 
 fn migration(row: AnyRow) -> Result<Migration> {
@@ -44,15 +47,12 @@ fn migration(row: AnyRow) -> Result<Migration> {
 }
 
 pub async fn insert(db: &mut Db, planned: &Move, epoch: i64, now: Timestamp) -> Result<i64> {
-    let (bandwidth, mirror) = match planned.to.way {
-        Way::Restart => (None, false),
-        Way::Live { bandwidth, mirror } => (Some(bandwidth.0.cast_signed()), mirror),
-    };
+    let way = planned.to.way;
     let seq = next_number(db).await?;
     sqlx::query(
         "INSERT INTO migrations
-         (seq, instance, from_host, to_host, phase, reason, decision, started_ms, phase_ms, bandwidth, mirror, epoch)
-         VALUES ($1, $2, $3, $4, 'reserving', $5, $6, $7, $7, $8, $9, $10)",
+         (seq, instance, from_host, to_host, phase, reason, decision, started_ms, phase_ms, bandwidth, mirror, cold, epoch)
+         VALUES ($1, $2, $3, $4, 'reserving', $5, $6, $7, $7, $8, $9, $10, $11)",
     )
     .bind(seq)
     .bind(planned.instance.as_str())
@@ -61,8 +61,9 @@ pub async fn insert(db: &mut Db, planned: &Move, epoch: i64, now: Timestamp) -> 
     .bind(&planned.to.reason)
     .bind(json(&planned.to.decision)?)
     .bind(now.0)
-    .bind(bandwidth)
-    .bind(i64::from(mirror))
+    .bind(way.bandwidth().map(|bandwidth| bandwidth.0.cast_signed()))
+    .bind(i64::from(way.takes_volume()))
+    .bind(i64::from(way.is_copy()))
     .bind(epoch)
     .execute(db)
     .await?;
@@ -84,7 +85,7 @@ pub async fn enter_phase(db: &mut Db, seq: i64, phase: Phase, error: Option<Stri
 /// Those in flight, and those that ended after `ended_after`.
 pub async fn recent(db: &mut Db, ended_after: Timestamp) -> Result<Vec<Migration>> {
     let query = sqlx::query(
-        "SELECT seq, instance, from_host, to_host, bandwidth, mirror, epoch, phase, phase_ms, error FROM migrations
+        "SELECT seq, instance, from_host, to_host, bandwidth, mirror, cold, epoch, phase, phase_ms, error FROM migrations
          WHERE ended_ms IS NULL OR ended_ms > $1 ORDER BY seq",
     );
     query.bind(ended_after.0).try_map(migration).fetch_all(db).await
@@ -106,7 +107,8 @@ pub async fn list(db: &mut Db, window: Window) -> Result<Vec<(i64, api::Migratio
             from: row.word("from_host")?,
             to: row.word("to_host")?,
             phase: row.word("phase")?,
-            live: way(&row)? != Way::Restart,
+            live: way(&row)?.is_live(),
+            copies_volume: way(&row)?.takes_volume(),
             reason: row.try_get("reason")?,
             error: row.text("error")?,
             started_at: row.time("started_ms")?,

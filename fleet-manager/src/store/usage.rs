@@ -6,7 +6,9 @@ use tidepool_model::{Acu, ClusterId, HostId, Timestamp};
 
 use super::columns::{Columns, milli};
 use super::instances::Instance;
-use super::{Db, Result, next_number};
+use super::{Db, Result, Store, next_number};
+
+const SPANS_AT_A_TIME: i64 = 10_000;
 
 /// Ends the instance's open span on this host, and opens the next unless `capacity` is zero.
 pub async fn change(db: &mut Db, instance: &Instance, host: &HostId, at: Timestamp, capacity: Acu) -> Result<()> {
@@ -46,7 +48,7 @@ pub async fn spans(
     let keyed = |row| numbered(row).map(|(seq, span)| ((span.from, seq), span));
     sqlx::query(
         "SELECT s.seq, s.instance, s.start_ms, s.capacity_milli, COALESCE(s.end_ms, h.metered_ms) AS until_ms
-         FROM usage_spans s JOIN hosts h ON h.id = s.host
+         FROM usage_spans s LEFT JOIN hosts h ON h.id = s.host
          WHERE s.cluster = $1 AND COALESCE(s.end_ms, h.metered_ms) > $2 AND s.start_ms < $3
              AND (s.start_ms, s.seq) > ($4, $5)
          ORDER BY s.start_ms, s.seq LIMIT $6",
@@ -62,11 +64,34 @@ pub async fn spans(
     .await
 }
 
-/// Up to `limit` spans of any cluster that end after a time, from the one after the number `after`.
-pub async fn of_all_since(db: &mut Db, since: Timestamp, after: i64, limit: i64) -> Result<Vec<(i64, UsageSpan)>> {
+/// Every span of any cluster that ends after a time. It holds no connection for long.
+pub async fn each_since(store: &Store, since: Timestamp, mut take: impl FnMut(UsageSpan)) -> Result<()> {
+    let mut after = 0;
+    loop {
+        let spans = of_all_since(&mut *store.read().await?, since, after, SPANS_AT_A_TIME).await?;
+        let Some((last, _)) = spans.last() else { return Ok(()) };
+        after = *last;
+        spans.into_iter().for_each(|(_, span)| take(span));
+    }
+}
+
+/// Of those spans: how many instances they are of, and when the first begins.
+pub async fn extent_since(db: &mut Db, since: Timestamp) -> Result<(u64, Option<Timestamp>)> {
+    let query = sqlx::query(
+        "SELECT COUNT(DISTINCT instance) AS instances, MIN(start_ms) AS first_ms FROM usage_spans
+         WHERE end_ms IS NULL OR end_ms > $1",
+    );
+    query
+        .bind(since.0)
+        .try_map(|row: AnyRow| Ok((row.int("instances")?, row.maybe_time("first_ms")?)))
+        .fetch_one(db)
+        .await
+}
+
+async fn of_all_since(db: &mut Db, since: Timestamp, after: i64, limit: i64) -> Result<Vec<(i64, UsageSpan)>> {
     let query = sqlx::query(
         "SELECT s.seq, s.instance, s.start_ms, s.capacity_milli, COALESCE(s.end_ms, h.metered_ms) AS until_ms
-         FROM usage_spans s JOIN hosts h ON h.id = s.host
+         FROM usage_spans s LEFT JOIN hosts h ON h.id = s.host
          WHERE s.seq > $1 AND COALESCE(s.end_ms, h.metered_ms) > $2 ORDER BY s.seq LIMIT $3",
     );
     query.bind(after).bind(since.0).bind(limit).try_map(numbered).fetch_all(db).await

@@ -47,7 +47,8 @@ impl Owner {
         Duration::ZERO
     }
 
-    async fn accept(&mut self, assignment: &Assignment, passage: &Passage, offer: Offer) -> io::Result<Acceptance> {
+    /// Succeeds once at most for each passage.
+    pub(super) fn take_up(&self, passage: &Passage) -> io::Result<()> {
         if self.host.dirs.was_offered(&self.id, passage.number) {
             return Err(io::Error::other("the move was begun before, and its source has restarted since"));
         }
@@ -55,7 +56,11 @@ impl Owner {
         if !self.host.orders_stored.load(Ordering::Relaxed) {
             return Err(io::Error::other("it cannot store its orders"));
         }
-        block_in_place(|| self.host.dirs.save_offered(&self.id, passage.number))?;
+        self.host.dirs.save_offered(&self.id, passage.number)
+    }
+
+    async fn accept(&mut self, assignment: &Assignment, passage: &Passage, offer: Offer) -> io::Result<Acceptance> {
+        block_in_place(|| self.take_up(passage))?;
         let now = self.host.uptime();
         self.host.in_ledger(|ledger| ledger.enlarge(self.id.clone(), offer.reserved, now)).map_err(io::Error::other)?;
         let (_, bounds) = self.starting_size()?;

@@ -22,6 +22,10 @@ fn passage_to_send(order: &Order) -> Option<(&Assignment, &Passage)> {
     Some((assignment, assignment.passage.as_ref()?))
 }
 
+pub(super) fn is_called_off(order: &Order, passage: &Passage) -> bool {
+    passage_to_send(order).is_none_or(|(_, it)| it.number != passage.number)
+}
+
 impl Owner {
     pub(super) fn is_ready_to_depart(&self) -> bool {
         let serving = self.standing == Standing::Running && self.link.is_some();
@@ -53,7 +57,7 @@ impl Owner {
             tokio::select! {
                 outcome = &mut outcome => break outcome,
                 Ok(()) = self.orders.changed() => {
-                    if passage_to_send(&self.orders.borrow()).is_none_or(|(_, it)| it.number != passage.number) {
+                    if is_called_off(&self.orders.borrow(), passage) {
                         attempt.cancelled.store(true, Ordering::Relaxed);
                     }
                 }
@@ -66,17 +70,21 @@ impl Owner {
         };
         // Whatever is left of the guest here is resumed or ended, as the volume's record says.
         self.link = None;
+        self.conclude_passage(passage, outcome);
+        Duration::ZERO
+    }
+
+    pub(super) fn conclude_passage(&mut self, passage: &Passage, outcome: io::Result<String>) {
         match outcome {
             Ok(summary) => {
                 tracing::info!("{summary}");
                 self.host.in_journal(|journal| journal.event(&self.id, "instance_handed_over", summary));
             }
             Err(cause) => {
-                tracing::warn!(%cause, "the live move is given up");
+                tracing::warn!(%cause, "the move is given up");
                 self.gave_up = Some((passage.number, cause.to_string()));
             }
         }
-        Duration::ZERO
     }
 
     pub(super) async fn stay_departed(&mut self, assignment: &Assignment, passage: &Passage) -> Duration {

@@ -7,10 +7,12 @@
 //!                            +-----------------------------------+  a cancelled move, or a wake
 //! ```
 //!
-//! In a live move the source goes from Running to Departed, and the destination from Reserved to Running.
+//! In a live move the source goes from Running to Departed, and the destination from Reserved to Running. In a
+//! copy the source is Stopping until it has Departed.
 
 mod arrival;
 mod backoff;
+mod copying;
 mod departure;
 mod link;
 mod pause;
@@ -144,7 +146,14 @@ impl Owner {
             };
             let pause = match (assignment.intent, &assignment.passage) {
                 (_, Some(passage)) if departed => self.stay_departed(&assignment, passage).await,
+                (Intent::Reserve, Some(passage)) if passage.cold => self.await_volume(&assignment, passage).await,
                 (Intent::Reserve, Some(passage)) => self.await_arrival(&assignment, passage).await,
+                (Intent::Send, Some(passage)) if passage.cold && self.why_not_departed().is_none() => {
+                    self.send_volume(&assignment, passage).await
+                }
+                (Intent::Send, Some(passage)) if passage.cold && !assignment.resumable => {
+                    self.stay_stopped(&assignment).await
+                }
                 (Intent::Send, Some(passage)) if self.is_ready_to_depart() => self.depart(&assignment, passage).await,
                 (Intent::Run | Intent::Send, _) if self.paused => {
                     self.sleep_until_needed(&assignment).await;
@@ -156,18 +165,20 @@ impl Owner {
                     self.set_paused(assignment.start == Acu::ZERO);
                     self.hold_room(&assignment)
                 }
-                (Intent::Stop, _) => {
-                    self.stop().await;
-                    // After a restart of the agent, the room for going back is taken again if it is there.
-                    if assignment.epoch > 0 {
-                        self.admit(&assignment).ok();
-                    }
-                    self.stand(Standing::Stopped, None);
-                    Duration::MAX
-                }
+                (Intent::Stop, _) => self.stay_stopped(&assignment).await,
             };
             timeout(pause, self.orders.changed()).await.ok();
         }
+    }
+
+    async fn stay_stopped(&mut self, assignment: &Assignment) -> Duration {
+        self.stop().await;
+        // After a restart of the agent, the room for going back is taken again if it is there.
+        if assignment.resumable {
+            self.admit(assignment).ok();
+        }
+        self.stand(Standing::Stopped, None);
+        Duration::MAX
     }
 
     /// Takes up the latest order, and says whether the instance has departed. In a live move the volume's record is
@@ -175,17 +186,18 @@ impl Owner {
     fn take_order(&mut self) -> io::Result<bool> {
         self.order = self.orders.borrow_and_update().clone();
         let (volumes, mut departed) = (&self.host.volumes, false);
-        let concerned = self.host.driver.live().is_some() && !self.order.shutting_down;
-        if let Some(assignment) = self.order.assignment.as_mut().filter(|_| concerned) {
+        if let Some(assignment) = self.order.assignment.as_mut().filter(|_| !self.order.shutting_down) {
             if assignment.epoch > 0 && self.link.is_none() {
                 volumes.promote_spare(&self.id, assignment.epoch)?;
             }
             match &assignment.passage {
                 Some(passage) if passage.to != self.host.peers.own_id => {
-                    departed = volumes.is_handed_over(&self.id, passage)?;
+                    departed = volumes.is_handed_over(&self.id, passage, assignment.has_data || !passage.cold)?;
                 }
                 Some(passage)
-                    if assignment.intent == Intent::Reserve && volumes.own_epoch(&self.id)? == Some(passage.epoch) =>
+                    if assignment.intent == Intent::Reserve
+                        && !passage.cold
+                        && volumes.own_epoch(&self.id)? == Some(passage.epoch) =>
                 {
                     (assignment.intent, assignment.epoch) = (Intent::Run, passage.epoch);
                 }

@@ -110,7 +110,7 @@ impl Owner {
         self.stand(Standing::Paused, None);
         let cause = if assignment.pause_after.is_none() {
             "min_acu was raised".to_owned()
-        } else if assignment.intent == Intent::Send {
+        } else if assignment.intent == Intent::Send && assignment.passage.as_ref().is_none_or(|it| !it.cold) {
             "it is moving".to_owned()
         } else {
             tokio::select! {

@@ -15,6 +15,8 @@ use tidepool_sizing::{CacheStep, EngineSample};
 
 /// The directory of a volume that holds the database. It appears whole or not at all.
 pub const DATA_DIR: &str = "data";
+/// In a volume. It is emptied at each start.
+pub const SCRATCH_DIR: &str = "scratch";
 
 pub(crate) trait Engine {
     /// Creates the database and its tenant's account, unless the volume has them.

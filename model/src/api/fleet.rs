@@ -75,9 +75,9 @@ words! {
     Phase {
         Reserving = "reserving",
         Stopping = "stopping",
-        /// In place of `stopping`, for a live move. The instance serves meanwhile.
+        /// In place of `stopping`, for a live move, in which the instance serves, or for a copy of its volume.
         Copying = "copying",
-        /// A live move is being given up, and its source has yet to say that it kept the instance.
+        /// A live move or a copy is being given up, and its source has yet to say that it kept the instance.
         Cancelling = "cancelling",
         Starting = "starting",
         Completed = "completed",
@@ -103,6 +103,8 @@ pub struct Migration {
     pub to: HostId,
     /// A live move keeps the connections open. Any other restarts the engine.
     pub live: bool,
+    /// The volume is copied to another storage domain.
+    pub copies_volume: bool,
     pub phase: Phase,
     pub reason: String,
     /// Why it was cancelled or failed.

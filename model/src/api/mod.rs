@@ -2,14 +2,20 @@
 
 mod clusters;
 mod fleet;
+mod fleet_size;
+mod forecast;
 mod history;
 mod instances;
+mod plans;
 mod tenants;
 
 pub use clusters::*;
 pub use fleet::*;
+pub use fleet_size::*;
+pub use forecast::*;
 pub use history::*;
 pub use instances::*;
+pub use plans::*;
 use serde::{Deserialize, Deserializer, Serialize};
 pub use tenants::*;
 use utoipa::ToSchema;

@@ -1,5 +1,6 @@
 //! Between the fleet manager and a host agent. Orders are levels, not commands, so repeating one is harmless.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub struct Orders {
     pub assignments: Vec<Assignment>,
     /// Volumes whose retention has ended.
     pub purge: Vec<InstanceId>,
+    /// Report the volumes that the host can see.
+    pub survey: bool,
     /// Where gateways take the guests' traffic.
     pub gateways: Vec<Ipv4Addr>,
 }
@@ -38,7 +41,7 @@ words! {
         /// Hold room, and check that the volume is in reach.
         Reserve = "reserve",
         Run = "run",
-        /// Run, and try once to hand the running instance to the passage's destination.
+        /// Run, and try once to hand the instance to the passage's destination.
         Send = "send",
         /// Stop the engine, and keep the room.
         Stop = "stop",
@@ -51,7 +54,7 @@ pub struct Assignment {
     pub intent: Intent,
     /// Rises with each change of intent. A report counts only if it repeats this.
     pub generation: i64,
-    /// The stop is for a move that has not passed its point of no return.
+    /// It is leaving a host that still owns it, and its cluster is not deleted: it may run there if the move fails.
     pub resumable: bool,
     /// Rises with each change of owner. Checked against the volume at every start.
     pub epoch: i64,
@@ -65,11 +68,11 @@ pub struct Assignment {
     pub user_slot: u32,
     /// Once set, a missing volume is an error and is never replaced by an empty one.
     pub has_data: bool,
-    /// Both ends of a live move have the same one, until the move has ended.
+    /// Both ends of a live move or a copy have the same one, until the move has ended.
     pub passage: Option<Passage>,
 }
 
-/// The terms of one live move.
+/// The terms of one move in which the two hosts deal with each other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Passage {
     pub number: i64,
@@ -82,6 +85,8 @@ pub struct Passage {
     pub bandwidth: Bytes,
     /// The destination cannot see the volume, which is copied too.
     pub mirror: bool,
+    /// Only the volume goes, with the engine stopped.
+    pub cold: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,6 +96,8 @@ pub struct HostReport {
     pub free_disk: Bytes,
     pub instances: Vec<InstanceReport>,
     pub purged: Vec<InstanceId>,
+    /// If the orders ask: every volume that it sees now, and what each took on disk when it was last measured.
+    pub volumes: Option<BTreeMap<InstanceId, Option<Bytes>>>,
     pub journal: JournalBatch,
 }
 

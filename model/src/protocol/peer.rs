@@ -1,4 +1,4 @@
-//! From the source of a live move to its destination.
+//! From the source of a live move or a copy to its destination.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,14 @@ pub struct Acceptance {
     pub public_key: Vec<u8>,
     /// Only the drivers read it.
     pub landing: serde_json::Value,
+}
+
+/// Comes with a volume's files. The answer is the fingerprint of what the destination has stored.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub passage: i64,
+    /// What the volume takes on disk.
+    pub bytes: u64,
 }
 
 /// Sent twice: first to see that the destination is there to take the instance, and then once it is the destination's.

@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{GUESTS_PREFIX, Settings};
+use super::{GUESTS_PREFIX, ProviderKind, Settings, SizingMode};
 use crate::{Acu, Bytes, FieldError, Span, check_name};
+
+const MOST_HOSTS: u32 = 100_000;
 
 fn within<T: PartialOrd + Display>(key: &str, value: T, lowest: T, highest: T) -> Result<(), FieldError> {
     if value >= lowest && value <= highest {
@@ -28,6 +30,11 @@ impl Settings {
             ("scaling.hot_growth_interval", self.scaling.hot_growth_interval, instant, hour),
             ("fleet.interval", self.fleet.interval, instant, hour),
             ("fleet.silent_after", self.fleet.silent_after, Span::seconds(3), hour),
+            ("fleet_size.interval", self.fleet_size.interval, instant, hour),
+            ("fleet_size.return_after", self.fleet_size.return_after, second, Span::days(7)),
+            ("fleet_size.boot", self.fleet_size.boot, Span::default(), day),
+            ("fleet_size.join_deadline", self.fleet_size.join_deadline, self.fleet_size.boot.max(second), day),
+            ("fleet_size.empty_deadline", self.fleet_size.empty_deadline, second, Span::days(7)),
             ("moves.cooldown", self.moves.cooldown, Span::default(), day),
             ("moves.session_grace", self.moves.session_grace, Span::default(), Span::seconds(60)),
             ("moves.reserve_deadline", self.moves.reserve_deadline, second, hour),
@@ -68,8 +75,66 @@ impl Settings {
         if self.host.address.is_unspecified() {
             return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
         }
+        self.check_fleet_size()?;
         self.check_guests()?;
         self.check_endpoints()
+    }
+
+    fn check_fleet_size(&self) -> Result<(), FieldError> {
+        let (size, ec2) = (&self.fleet_size, &self.ec2);
+        within("fleet_size.min_hosts", size.min_hosts, 0, MOST_HOSTS)?;
+        within("fleet_size.max_hosts", size.max_hosts.unwrap_or(MOST_HOSTS), size.min_hosts.max(1), MOST_HOSTS)?;
+        within("fleet_size.headroom", size.headroom, 0.0, 4.0)?;
+        within("fleet_size.swing_room", size.swing_room, 0.0, 100.0)?;
+        within("fleet_size.spare_hosts", size.spare_hosts, 0, MOST_HOSTS)?;
+        within("fleet_size.adds_per_hour", size.adds_per_hour, 0, MOST_HOSTS)?;
+        within("fleet_size.returns_per_hour", size.returns_per_hour, 0, MOST_HOSTS)?;
+        if size.provider != Some(ProviderKind::Ec2) {
+            return Ok(());
+        }
+        let is_url = |url: &String, scheme| url.strip_prefix(scheme).is_some_and(|rest| is_plain(rest, "-_.:/[]"));
+        let is_name = |name: &String| is_plain(name, "-_./()");
+        let rules = [
+            ("ec2.region", ec2.region.as_ref().is_some_and(|it| is_plain(it, "-")), "a region, such as eu-west-1"),
+            (
+                "ec2.launch_template",
+                ec2.launch_template.as_ref().is_some_and(is_name),
+                "a launch template's name or id",
+            ),
+            (
+                "ec2.launch_template_version",
+                is_plain(&ec2.launch_template_version, "$"),
+                "a number, $Default or $Latest",
+            ),
+            (
+                "ec2.subnets",
+                !ec2.subnets.is_empty() && ec2.subnets.iter().all(is_name),
+                "a list of one subnet id or more",
+            ),
+            (
+                "ec2.join_url",
+                ec2.join_url.as_ref().is_some_and(|it| is_url(it, "http://")),
+                "the fleet manager's http:// URL, as new hosts reach it",
+            ),
+            (
+                "ec2.host_dir",
+                ec2.host_dir.starts_with('/') && is_plain(&ec2.host_dir, "-_./"),
+                "an absolute path of letters, digits and -_./",
+            ),
+            (
+                "ec2.endpoint",
+                ec2.endpoint.as_ref().is_none_or(|it| is_url(it, "http://") || is_url(it, "https://")),
+                "a URL",
+            ),
+            (
+                "fleet_size.max_hosts",
+                size.max_hosts.is_some() || size.mode == SizingMode::Recommend,
+                "set, since each host costs money",
+            ),
+        ];
+        let broken = rules.into_iter().find(|(_, holds, _)| !holds);
+        broken
+            .map_or(Ok(()), |(key, _, what)| Err(FieldError::new(key, format!("must be {what}, for the provider ec2"))))
     }
 
     fn check_guests(&self) -> Result<(), FieldError> {

@@ -19,6 +19,8 @@ pub struct Settings {
     pub acu: AcuSize,
     pub scaling: Scaling,
     pub fleet: Fleet,
+    pub fleet_size: FleetSize,
+    pub ec2: Ec2,
     pub moves: Moves,
     pub retention: Retention,
     pub store: Store,
@@ -39,6 +41,8 @@ impl Default for Settings {
             acu: AcuSize::default(),
             scaling: Scaling::default(),
             fleet: Fleet::default(),
+            fleet_size: FleetSize::default(),
+            ec2: Ec2::default(),
             moves: Moves::default(),
             retention: Retention::default(),
             store: Store::default(),
@@ -93,6 +97,49 @@ table!(Fleet {
     critical_threshold: f64 = 0.995,
     silent_after: Span = Span::seconds(10),
     min_free_disk: Bytes = Bytes::mib(512),
+});
+
+words! {
+    /// Whether the sizing loop does what it advises.
+    SizingMode {
+        Recommend = "recommend",
+        Act = "act",
+    }
+}
+
+words! {
+    /// Where hosts come from.
+    ProviderKind {
+        Local = "local",
+        Ec2 = "ec2",
+    }
+}
+
+table!(FleetSize {
+    mode: SizingMode = SizingMode::Recommend,
+    provider: Option<ProviderKind> = None,
+    interval: Span = Span::seconds(10),
+    min_hosts: u32 = 1,
+    max_hosts: Option<u32> = None,
+    headroom: f64 = 0.07,
+    swing_room: f64 = 5.0,
+    spare_hosts: u32 = 0,
+    adds_per_hour: u32 = 30,
+    returns_per_hour: u32 = 10,
+    return_after: Span = Span::seconds(7200),
+    boot: Span = Span::seconds(300),
+    join_deadline: Span = Span::seconds(900),
+    empty_deadline: Span = Span::seconds(7200),
+});
+
+table!(Ec2 {
+    region: Option<String> = None,
+    launch_template: Option<String> = None,
+    launch_template_version: String = "$Default".to_owned(),
+    subnets: Vec<String> = Vec::new(),
+    join_url: Option<String> = None,
+    host_dir: String = "/var/lib/tidepool".to_owned(),
+    endpoint: Option<String> = None,
 });
 
 table!(Moves {

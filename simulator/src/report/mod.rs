@@ -1,109 +1,14 @@
-//! An outcome for people: as lines of text, and as one page that needs no other file.
+//! Results for people: as lines of text, as a table, and as one page that needs no other file.
 
 mod charts;
+mod plan;
+mod simulation;
 
-use askama::Template;
-use tidepool_model::Span;
+pub use plan::{PLAN_COLUMNS, plan_csv, plan_html, plan_lines, plan_rows};
 
-use crate::outcome::Slice;
-use crate::{Outcome, Setup, Summary};
+type Failure = Box<dyn std::error::Error + Send + Sync>;
 
-impl Summary {
-    /// Names and values. A value that would say nothing is empty.
-    pub fn lines(&self) -> Vec<(&'static str, String)> {
-        let (missed, trace) = (self.missed_scale_ups, &self.trace);
-        let only_if = |shown: bool, text: String| if shown { text } else { String::new() };
-        let threshold = self.threshold.map(|threshold| format!(", threshold {threshold}")).unwrap_or_default();
-        let waits = [
-            (missed.host_full, "a full host"),
-            (missed.token_bucket, "the token bucket"),
-            (missed.moving, "their own move"),
-            (missed.no_host, "a host"),
-        ];
-        let waits: Vec<_> =
-            waits.iter().filter(|wait| wait.0 > 0).map(|(count, what)| format!("{count} for {what}")).collect();
-        let (mean_move, cancelled) = (self.migration_seconds / self.migrations as f64, self.cancelled_migrations);
-        let moves = format!(", {:.0} GiB in all, {mean_move:.0} s each", self.migrated_gib);
-        let mut lines = vec![
-            ("policy", format!("{}{threshold}", self.policy)),
-            ("simulated", format!("{} instances on {} hosts for {}", self.instances, self.hosts, span(self.seconds))),
-            ("lower bound", format!("{} hosts, for a peak of {} ACU", self.lower_bound_hosts, self.peak_demand_acu)),
-            ("in place", format!("{:.4}% of {} scale-ups", self.in_place_ratio * 100.0, self.scale_ups)),
-            ("waited", waits.join(", ")),
-            ("unserved", format!("{:.4}% of demand", self.unserved_ratio * 100.0)),
-            ("billed", format!("{:.3} times demand", self.billed_ratio)),
-            ("migrations", format!("{}{}", self.migrations, only_if(self.migrations > 0, moves))),
-            ("cancelled", only_if(cancelled > 0, format!("{cancelled} migrations"))),
-            ("restarts", only_if(self.restarts > 0, format!("{} instances lost their host", self.restarts))),
-            (
-                "pending",
-                only_if(self.pending_at_end > 0, format!("{} instances end with no host", self.pending_at_end)),
-            ),
-            (
-                "saturated",
-                only_if(
-                    self.io_saturated_host_seconds > 0.0,
-                    format!("{:.0} host-seconds over a network or disk limit", self.io_saturated_host_seconds),
-                ),
-            ),
-        ];
-        lines.extend(self.drains.iter().map(|drain| match drain.seconds {
-            Some(seconds) => ("drain", format!("{} is empty after {}", drain.host, span(seconds))),
-            None => ("drain", format!("{} was not emptied: {} instances stayed", drain.host, drain.instances_left)),
-        }));
-        let read = format!("{} series and {} samples in {} files", trace.series, trace.samples, trace.files);
-        let mended = format!("{} repeats, {} gaps, {} empty values", trace.repeats, trace.gaps, trace.empty_values);
-        lines.extend([("trace", read), ("mended", mended)].map(|(name, text)| (name, only_if(trace.files > 0, text))));
-        lines.push(("skipped", trace.skipped.join(", ")));
-        lines.retain(|(_, value)| !value.is_empty());
-        lines
-    }
-}
-
-fn span(seconds: f64) -> Span {
-    Span::seconds(crate::whole(seconds.round()) as u64)
-}
-
-#[derive(Template)]
-#[template(path = "simulation.html")]
-struct Page<'a> {
-    source: &'a str,
-    summary: &'a Summary,
-    load: String,
-    moves: String,
-    heat_map: charts::HeatMap,
-    assumptions: Vec<(&'static str, String)>,
-}
-
-impl Outcome {
-    /// `source` names what was simulated.
-    pub fn html(&self, source: &str, setup: &Setup) -> Result<String, Box<dyn std::error::Error + Send + Sync>> {
-        let size: f64 = setup.hosts.iter().map(|host| host.size.as_f64()).sum();
-        let line = |value: &dyn Fn(&Slice) -> f64| self.slices.iter().map(|it| (it.from, value(it))).collect();
-        let load = [
-            ("all hosts", line(&|_| size)),
-            ("reserved", line(&|it| it.reserved)),
-            ("capacity", line(&|it| it.capacity)),
-            ("demand", line(&|it| it.demand)),
-        ];
-        let moves =
-            [("migrations", line(&|it| it.migrations as f64)), ("scale-ups that waited", line(&|it| it.missed as f64))];
-        let (settings, links) = (&setup.settings, setup.hosts.iter().map(|host| host.move_bandwidth));
-        let assumptions = vec![
-            ("one ACU", format!("{} and {} vCPU", settings.acu.memory, settings.acu.cpu)),
-            ("hot, critical", format!("{}, {}", settings.fleet.hot_threshold, settings.fleet.critical_threshold)),
-            ("shrink after", settings.scaling.shrink_after.to_string()),
-            ("moves", format!("{} at a time in {} a second", settings.moves.per_host, links.min().unwrap_or_default())),
-            ("seed", setup.seed.to_string()),
-        ];
-        let page = Page {
-            source,
-            summary: &self.summary,
-            load: charts::lines(&load, "ACU", self.summary.seconds)?,
-            moves: charts::lines(&moves, "so far", self.summary.seconds)?,
-            heat_map: charts::heat_map(&self.slices, setup, self.summary.seconds),
-            assumptions,
-        };
-        Ok(page.render()?)
-    }
+/// With the decimals that it has, up to four.
+pub(crate) fn percent(share: f64) -> String {
+    format!("{}%", (share * 1e6).round() / 1e4)
 }

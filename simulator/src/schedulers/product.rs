@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use tidepool_model::settings::PolicyName;
 use tidepool_model::{Acu, HostId, InstanceId, Timestamp};
-use tidepool_policy::{Fleet, Instance, Key, MOVES_REMEMBERED, Peaks, Reading, Snapshot};
+use tidepool_policy::{Fleet, Host, Instance, Key, MOVES_REMEMBERED, Peaks, Reading, Snapshot};
 
 use super::Scheduler;
+use crate::supply::Supplier;
 use crate::transfer::dirtied;
-use crate::world::World;
+use crate::world::{Machine, World};
 use crate::{Setup, plain_instance};
 
 pub(super) struct Product {
@@ -21,6 +22,8 @@ pub(super) struct Product {
     keys: Vec<Option<Key>>,
     instances: HashMap<InstanceId, usize>,
     hosts: HashMap<HostId, usize>,
+    /// If the sizing loop acts, with the host that new ones are like.
+    supplier: Option<(Supplier, Host)>,
 }
 
 impl Product {
@@ -44,13 +47,20 @@ impl Product {
             instances: templates.iter().enumerate().map(|(index, it)| (it.id.clone(), index)).collect(),
             hosts: setup.hosts.iter().enumerate().map(|(index, host)| (host.id.clone(), index)).collect(),
             templates,
+            supplier: setup.sizes_fleet().then(|| (Supplier::default(), setup.hosts[0].clone())),
         }
     }
 
     fn hear_news(&mut self, world: &mut World) {
         self.fleet.advance(self.start + world.now);
         for host in world.news.hosts.drain(..) {
-            self.fleet.set_host(world.machines[host].facts.clone());
+            let Machine { facts, is_in_fleet, .. } = &world.machines[host];
+            if *is_in_fleet {
+                self.hosts.insert(facts.id.clone(), host);
+                self.fleet.set_host(facts.clone());
+            } else {
+                self.fleet.forget_host(&facts.id);
+            }
         }
         while let Some(instance) = world.news.relocated.pop() {
             if world.databases[instance].target > Acu::ZERO {
@@ -67,6 +77,11 @@ impl Product {
             self.keys[instance].inspect(|key| self.fleet.measure(*key, reading(world, instance)));
         }
         world.news.measured.clear();
+    }
+
+    fn enter_pending(&mut self, world: &World, instance: usize, start: Acu) {
+        let pending = Instance { reserved: start, capacity: start, wanted: start, ..self.describe(world, instance) };
+        self.keys[instance] = Some(self.fleet.set_instance(pending));
     }
 
     fn describe(&self, world: &World, instance: usize) -> Instance {
@@ -110,13 +125,20 @@ fn reading(world: &World, instance: usize) -> Reading {
 impl Scheduler for Product {
     fn place(&mut self, world: &mut World, instance: usize, start: Acu) -> Option<usize> {
         self.hear_news(world);
-        let pending = Instance { reserved: start, capacity: start, wanted: start, ..self.describe(world, instance) };
-        self.keys[instance] = Some(self.fleet.set_instance(pending));
+        self.enter_pending(world, instance, start);
         self.fleet.place(&self.templates[instance].id).ok().map(|placement| self.hosts[&placement.host])
     }
 
     fn round(&mut self, world: &mut World) {
+        let is_due = self.supplier.as_mut().is_some_and(|(supplier, _)| supplier.advance(world));
         self.hear_news(world);
+        for &(_, instance) in world.homeless.iter().filter(|_| is_due) {
+            self.enter_pending(world, instance, world.databases[instance].range.floor());
+        }
+        if let Some((supplier, model)) = self.supplier.as_mut().filter(|_| is_due) {
+            supplier.follow_advice(world, &mut self.fleet, model, self.start + world.now);
+            self.hear_news(world);
+        }
         let round = self.fleet.round();
         for planned in round.moves {
             world.begin_move(self.instances[&planned.instance], self.hosts[&planned.to.host], planned.to.way);

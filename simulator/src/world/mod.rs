@@ -1,43 +1,22 @@
 //! The simulated hosts and databases. Each host has the product's own ledger.
 
+mod hosts;
 mod moves;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tidepool_ledger::Ledger;
 use tidepool_model::protocol::host::Rules;
 use tidepool_model::settings::Settings;
 use tidepool_model::{Acu, AcuRange, Bytes, PerResource};
-use tidepool_policy::{Host, Schedule};
 
+pub(crate) use self::hosts::Machine;
 pub(crate) use self::moves::Moving;
 use crate::sizing::Change;
-use crate::{Mishap, Setup, Workload};
+use crate::{Setup, Workload};
 
 /// How often a host grants what its token buckets have come to allow.
 const SETTLE_EVERY: Duration = Duration::from_secs(1);
-
-pub(crate) struct Machine {
-    pub facts: Host,
-    pub ledger: Ledger<usize>,
-    /// The longest here first.
-    pub residents: Vec<usize>,
-    pub used: PerResource,
-    pub moves_in_flight: u32,
-    /// Somebody wants more than it has.
-    unsettled: bool,
-}
-
-impl Machine {
-    pub fn heat(&self) -> f64 {
-        self.ledger.total_reserved().share_of(self.facts.size)
-    }
-
-    pub fn takes_instances(&self) -> bool {
-        self.facts.alive && self.facts.schedule == Schedule::Open
-    }
-}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Database {
@@ -82,6 +61,10 @@ pub(crate) struct Totals {
     pub restarts: u64,
     pub moved_bytes: f64,
     pub moving_seconds: f64,
+    /// Those that are paid for.
+    pub hosts: usize,
+    pub hosts_added: u64,
+    pub hosts_returned: u64,
 }
 
 pub(crate) struct World {
@@ -109,14 +92,6 @@ impl World {
     pub fn new(workload: &Workload, setup: &Setup) -> Self {
         let Settings { acu, scaling, fleet, moves, .. } = setup.settings.clone();
         let rules = Rules { acu, scaling, fleet, moves, first_uid: 0 };
-        let machine = |facts: &Host| Machine {
-            facts: facts.clone(),
-            ledger: Ledger::new(facts.size, rules.clone()),
-            residents: Vec::new(),
-            used: PerResource::default(),
-            moves_in_flight: 0,
-            unsettled: false,
-        };
         let database = |instance| Database {
             range: workload.range(instance),
             target: Acu::ZERO,
@@ -133,13 +108,13 @@ impl World {
         Self {
             now: Duration::ZERO,
             settings: setup.settings.clone(),
-            machines: setup.hosts.iter().map(machine).collect(),
+            machines: setup.hosts.iter().map(|host| Machine::new(host.clone(), &rules)).collect(),
             databases: (0..workload.instances()).map(database).collect(),
             travels,
             homeless: BTreeSet::new(),
             short: Vec::new(),
             news: News::default(),
-            totals: Totals::default(),
+            totals: Totals { hosts: setup.hosts.len(), ..Totals::default() },
             log: None,
             rules,
             rationing: BTreeSet::new(),
@@ -230,24 +205,6 @@ impl World {
         self.move_out(instance);
         self.read_ledger(instance, false);
         self.news.relocated.push(instance);
-    }
-
-    pub fn suffer(&mut self, host: usize, mishap: Mishap) {
-        self.news.hosts.push(host);
-        let facts = &mut self.machines[host].facts;
-        match mishap {
-            Mishap::Drain => facts.schedule = Schedule::Draining,
-            Mishap::Return => (facts.alive, facts.schedule) = (true, Schedule::Open),
-            Mishap::Fail => {
-                facts.alive = false;
-                self.cancel_moves_to(host);
-                for instance in self.machines[host].residents.clone() {
-                    self.evict(instance);
-                    self.totals.restarts += 1;
-                    self.homeless.insert((self.now + *self.settings.fleet.silent_after, instance));
-                }
-            }
-        }
     }
 
     pub fn ration(&mut self, hosts: BTreeSet<usize>) {

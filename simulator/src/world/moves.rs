@@ -23,7 +23,7 @@ impl World {
         self.news.relocated.push(instance);
         let (database, travels) = (&mut self.databases[instance], &mut self.travels[instance]);
         let Some(from) = database.host else { return false };
-        let reserve = if way == Way::Restart { database.capacity } else { database.reserved };
+        let reserve = if way.is_live() { database.reserved } else { database.capacity };
         if self.machines[to].ledger.admit(instance, reserve, self.now).is_err() {
             travels.failed_at = Some(self.now);
             return false;
@@ -35,7 +35,7 @@ impl World {
         travels.moving = Some(Moving { to, reserve, began: self.now, ends: self.now + takes, completes });
         self.moves_by_end.insert((self.now + takes, instance));
         [from, to].into_iter().for_each(|host| self.machines[host].moves_in_flight += 1);
-        if way != Way::Restart {
+        if way.is_live() {
             self.totals.moved_bytes += self.settings.acu.memory_of(reserve).as_f64();
         }
         true

@@ -158,6 +158,24 @@ impl Api {
         created
     }
 
+    /// The provider's, oldest first.
+    pub fn machines(&self) -> Vec<Value> {
+        self.get("/v1/fleet-size")["machines"].as_array().unwrap().iter().rev().cloned().collect()
+    }
+
+    /// Waits until the machines, oldest first, are in these phases.
+    #[track_caller]
+    pub fn wait_for_machines(&self, phases: &[&str]) -> Vec<Value> {
+        let are_so = |size: &Value| size["machines"].as_array().unwrap().iter().rev().map(|it| &it["phase"]).eq(phases);
+        until(&format!("machines that are {phases:?}"), || self.get("/v1/fleet-size"), are_so);
+        self.machines()
+    }
+
+    #[track_caller]
+    pub fn wait_for_warning(&self, words: &str) {
+        until(words, || self.get("/v1/fleet-size"), |size| size["warnings"].to_string().contains(words));
+    }
+
     /// The newest move, once it has ended.
     #[track_caller]
     pub fn wait_for_move(&self) -> Value {

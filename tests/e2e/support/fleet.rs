@@ -109,6 +109,15 @@ impl Fleet {
         self.dir.join("volumes").join(&database.instance)
     }
 
+    /// The hosts that have a copy of it, in a fleet with local disks.
+    pub fn copies(&self, database: &Database) -> Vec<String> {
+        let hosts = fs::read_dir(self.dir.join("hosts")).unwrap().flatten();
+        let keepers = hosts.filter(|host| host.path().join("volumes").join(&database.instance).exists());
+        let mut keepers: Vec<_> = keepers.map(|host| host.file_name().into_string().unwrap()).collect();
+        keepers.sort();
+        keepers
+    }
+
     pub fn command(&self, words: &str) -> Output {
         tidepool(words).env("TIDEPOOL_URL", &self.api.url).env("TIDEPOOL_TOKEN", &self.api.token).output().unwrap()
     }

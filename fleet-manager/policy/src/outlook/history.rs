@@ -20,6 +20,9 @@ const LONGEST_PAUSE_IN_A_RISE: f64 = 120.0;
 const RECENT: f64 = 300.0;
 /// The present is entered in every period only once it has changed by more steps than this.
 const NOTABLE: u16 = 4;
+/// The fleet is sized as if a new instance had reached this share of its maximum, and half of it after so many periods.
+const UNPROVEN: f64 = 0.6;
+const UNPROVEN_HALVES_IN: f64 = 24.0;
 
 pub(super) fn steps(acu: Acu) -> u16 {
     u16::try_from(acu.min(Acu::LARGEST).step_up().milli() / Acu::STEP.milli()).unwrap_or(u16::MAX)
@@ -39,6 +42,8 @@ pub(super) struct History {
     /// How many of those it has lived through.
     periods: u16,
     highest: u16,
+    /// What it may reach, for all that its short life shows.
+    unproven: u16,
     /// The present, as of its last notable change.
     pub floor: u16,
     pub likely_peak: u16,
@@ -63,6 +68,7 @@ impl History {
             peaks: [0; PERIODS],
             periods: 1,
             highest: present,
+            unproven: 0,
             floor: present,
             likely_peak: 0,
             soon: present,
@@ -159,6 +165,13 @@ impl History {
         self.highest = self.peaks.iter().copied().max().unwrap_or_default();
         let unseen = f64::from(self.max) * weights.new_peak * 12.0 / (11.0 + f64::from(self.periods));
         self.likely_peak = whole((mean + weights.deviations * deviation).min(self.highest.into()).max(unseen));
+        let fading = UNPROVEN_HALVES_IN / (UNPROVEN_HALVES_IN + f64::from(self.periods));
+        self.unproven = whole(f64::from(self.max) * UNPROVEN * fading);
+    }
+
+    /// From the present to the highest that it has been, or may yet be.
+    pub fn swing(&self) -> u16 {
+        self.highest.max(self.unproven).min(self.max).saturating_sub(self.present)
     }
 
     /// Its largest leap that it still has the range for, to the fourth power. The root of a sum of these is a little

@@ -188,10 +188,21 @@ impl Outlook {
         self.scales.risk(&self.hosts[host], leaving, -1, size)
     }
 
+    /// How far each instance that has a host may yet rise.
+    pub fn swings(&self) -> impl Iterator<Item = Acu> {
+        let placed = self.members.iter().filter(|member| member.host.is_some());
+        placed.map(|member| Acu::from_milli(Acu::STEP.milli() * u32::from(member.history.swing())))
+    }
+
+    /// The rises that an instance would miss in a move of this length.
+    pub fn rises_within(&self, index: usize, reserved: Acu, seconds: f64) -> f64 {
+        self.members[index].history.rises_within(self.now, seconds, reserved)
+    }
+
     /// What a move of this length leaves of a gain, and what it costs.
     pub fn terms_of_move(&self, index: usize, reserved: Acu, seconds: f64, host: Acu) -> (f64, f64) {
         let weights = self.weights();
-        let missed = self.members[index].history.rises_within(self.now, seconds, reserved);
+        let missed = self.rises_within(index, reserved, seconds);
         // Gains are shares of a host, so on a very large one even a needed move gains little.
         let move_cost = weights.move_cost * Acu::LARGEST.share_of(host).min(1.0);
         (1.0 / (1.0 + weights.delay * seconds / 300.0), move_cost + weights.freeze_cost * missed)

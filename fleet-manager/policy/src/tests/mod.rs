@@ -1,5 +1,6 @@
 mod large_fleets;
 mod outlook;
+mod size;
 
 use std::collections::BTreeSet;
 
@@ -240,6 +241,12 @@ fn fleets() -> impl Strategy<Value = Snapshot> {
     })
 }
 
+/// With how many hosts were considered for it.
+fn outline(planned: &Move) -> (String, usize) {
+    let considered = planned.to.decision.destinations.as_ref().unwrap().considered;
+    (format!("{} to {} by {:?}", planned.instance, planned.to.host, planned.to.way), considered)
+}
+
 fn reserved_on(fleet: &Snapshot, number: usize) -> Acu {
     fleet.instances.iter().filter(|it| it.host == Some(host(number).id)).map(|it| it.reserved).sum()
 }
@@ -275,7 +282,10 @@ proptest! {
             let [source, destination] = [from, &to.host].map(|id| fleet.hosts.iter().find(|it| it.id == *id).unwrap());
             prop_assert!(moved.insert(&instance.id) && !instance.opted_out && from != &to.host && source.alive);
             prop_assert!(instance.moved_at.is_none() || source.schedule == Schedule::Draining);
-            prop_assert_eq!(&source.storage_domain, &destination.storage_domain);
+            let mut domain = fleet.hosts.iter().filter(|it| it.storage_domain == source.storage_domain);
+            let is_given_up = domain.all(|it| it.schedule == Schedule::Draining);
+            prop_assert_eq!(to.way == Way::Restart, source.storage_domain == destination.storage_domain);
+            prop_assert!(to.way == Way::Restart || is_given_up);
             prop_assert_eq!(&to.decision.instances.as_ref().unwrap().ranked[0].id, instance.id.as_str());
             prop_assert!(!fleet.instances.iter().any(|other| to.reason.contains(other.id.as_str())));
         }
@@ -302,16 +312,16 @@ proptest! {
     }
 
     #[test]
-    fn a_fleet_that_is_told_of_changes_decides_as_a_new_one_would(before in fleets(), mut after in fleets()) {
+    fn a_fleet_that_is_told_of_changes_decides_as_a_new_one_would(before in fleets(), after in fleets()) {
         let mut told = Fleet::new(before.clone(), &aurora());
         told.round();
-        let gone = before.hosts.into_iter().skip(after.hosts.len()).map(|host| Host { alive: false, ..host });
+        told.refresh(snapshot(1, []));
+        told.refresh(before);
         told.refresh(after.clone());
-        after.hosts.extend(gone);
         for (id, heat) in after.heats() {
             prop_assert_eq!(told.heat(&id), Some(heat));
         }
-        prop_assert_eq!(moves(&told.round()), moves(&round(after)));
+        prop_assert_eq!(told.round().moves.iter().map(outline).collect::<Vec<_>>(), round(after).moves.iter().map(outline).collect::<Vec<_>>());
     }
 }
 
@@ -332,7 +342,7 @@ fn a_guest_moves_live_where_it_can_go_on_and_by_a_restart_only_if_that_breaks_no
     type Change = fn(&mut Host);
     let (local, other_cpu): (Change, Change) =
         (|it| it.storage_domain = "own".into(), |it| qemu(it).cpu = "Xeon".into());
-    let cases: [(Change, Activity, bool, Result<Way, &str>); 14] = [
+    let cases: [(Change, Activity, bool, Result<Way, &str>); 15] = [
         (|_| {}, Activity::Awake, true, live(100, false)),
         (|it| it.move_bandwidth = Bytes::mib(50), Activity::Awake, false, live(25, false)),
         (|it| qemu(it).version = [10, 1, 0], Activity::Awake, false, live(100, false)),
@@ -345,16 +355,17 @@ fn a_guest_moves_live_where_it_can_go_on_and_by_a_restart_only_if_that_breaks_no
         (|it| it.hypervisor = None, Activity::Down, true, Err("another driver")),
         (local, Activity::Awake, false, live(100, true)),
         (local, Activity::Paused, false, live(100, true)),
-        (local, Activity::Down, true, Err("another storage domain")),
+        (local, Activity::Down, false, Err("another storage domain")),
+        (local, Activity::Down, true, Ok(Way::Copy { bandwidth: Bytes::mib(100) })),
         (
-            |it| (it.storage_domain, it.free_disk) = ("own".into(), Bytes::gib(50)),
+            |it| (it.storage_domain, it.free_disk) = ("own".into(), Bytes::gib(40)),
             Activity::Awake,
             false,
             Err("disk space"),
         ),
     ];
     for (number, (change, activity, force, expected)) in cases.into_iter().enumerate() {
-        let guest = Instance { activity, volume: Bytes::gib(50), ..instance("a", Some(0), 4) };
+        let guest = Instance { activity, volume: Bytes::gib(40), ..instance("a", Some(0), 4) };
         let mut snapshot = with_guests(snapshot(2, [guest]));
         change(&mut snapshot.hosts[1]);
         let planned = Fleet::new(snapshot, &aurora()).move_on_request(&"a".parse().unwrap(), None, force);

@@ -12,14 +12,13 @@ use std::path::Path;
 pub(super) use locate::locate;
 use tidepool_model::Bytes;
 
-use super::{DATA_DIR, Engine, Session};
+use super::{DATA_DIR, Engine, SCRATCH_DIR, Session};
 use crate::{Plan, RunDir};
 
 const ADMIN_USER: &str = "tidepool_admin";
 /// In the volume, where the engine's user cannot read it.
 const ADMIN_SECRET: &str = "admin.secret";
 /// In the volume: the engine's socket and temporary files.
-const SCRATCH_DIR: &str = "scratch";
 const SOCKET: &str = "engine.sock";
 
 pub(super) struct MariaDb<'a>(pub &'a Plan);

@@ -1,0 +1,48 @@
+//! The sizing loop, from a fleet of the usual size, and what its limits and the hosts' speed cost.
+
+use anyhow::Result;
+use tidepool_simulator::Setup;
+
+use crate::print_table;
+use crate::scenario::{Scenario, in_parallel, settings};
+
+const SEEDS: u64 = 3;
+const TIGHT: [&str; 2] = ["fleet_size.swing_room=0", "fleet_size.return_after=15m"];
+const AT_ONCE: [&str; 2] = ["fleet_size.boot=0s", "fleet_size.adds_per_hour=10000"];
+
+pub fn run(scenario: &Scenario, first_seed: u64) -> Result<()> {
+    let defaults = (first_seed..first_seed + SEEDS).map(|seed| ("the defaults", Vec::new(), seed));
+    let others = [
+        ("no host returned", vec!["fleet_size.returns_per_hour=0"]),
+        ("`swing_room` 2", vec!["fleet_size.swing_room=2"]),
+        ("tight", [&TIGHT[..], &["fleet_size.headroom=0.15"]].concat()),
+        ("tight, with no boot time", [&TIGHT[..], &AT_ONCE, &["fleet_size.headroom=0.15"]].concat()),
+        (
+            "tight, with ten times the link",
+            [&TIGHT[..], &["fleet_size.headroom=0.15", "host.move_bandwidth=12.5GB"]].concat(),
+        ),
+    ];
+    let cases: Vec<_> = defaults.chain(others.map(|(name, assignments)| (name, assignments, first_seed))).collect();
+    let rows = in_parallel(&cases, |(name, assignments, seed)| {
+        let settings = settings(&[&["fleet_size.mode=act"], &assignments[..]].concat())?;
+        let mut setup = Setup::new(scenario.usual_hosts(), &[crate::scenario::HOST], &settings)?;
+        setup.seed = *seed;
+        let it = scenario.run(&setup)?;
+        Ok(vec![
+            format!("{name}, seed {seed}"),
+            format!("{:.0} ({:.2}x)", it.host_hours, it.host_hours / it.lower_bound_host_hours),
+            format!("{:.4}%", it.in_place_ratio * 100.0),
+            format!("{:.4}%", it.unserved_ratio * 100.0),
+            format!("{:.3}", it.billed_ratio),
+            it.migrations.to_string(),
+            it.hosts_added.to_string(),
+            if it.serves_well() { "yes" } else { "no" }.into(),
+        ])
+    })?;
+    println!("\n{:?} with the sizing loop, from {} hosts", scenario.kind, scenario.usual_hosts());
+    print_table(
+        &["settings", "host-hours", "in place", "unserved", "billed", "migrations", "hosts added", "serves well"],
+        rows,
+    );
+    Ok(())
+}

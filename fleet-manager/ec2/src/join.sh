@@ -1,0 +1,34 @@
+#!/bin/sh
+# Makes this machine a host of a Tidepool fleet. The fleet manager fills in the values.
+set -eu
+# VALUES
+: "${dir:?}" "${token:?}" "${host:?}" "${url:?}" "${zone:?}" "${acu:?}" "${driver:?}"
+
+program="$(command -v tidepool)" || { echo "error: the image has no tidepool on its PATH" >&2 && exit 1; }
+addresses="$(hostname -I)"
+mkdir -p "$dir"
+(umask 077 && printf '%s\n' "$token" >"$dir/fleet.token")
+# The image may bring settings of its own.
+[ -e "$dir/tidepool.toml" ] || : >"$dir/tidepool.toml"
+
+cat >"$dir/tidepool-host-agent.service" <<END
+[Unit]
+Description=Tidepool host agent
+Wants=network-online.target
+After=network-online.target
+RequiresMountsFor=$dir
+
+[Service]
+ExecStart=$program host-agent --id $host --dir $dir/agent --fleet-manager $url --token-file $dir/fleet.token \
+  --config $dir/tidepool.toml --set host.acu=$acu --set host.driver=$driver --set host.failure_domain=$zone \
+  --set host.address=${addresses%% *} --set network.allow_plain_text=true
+Restart=always
+RestartSec=2
+KillMode=process
+Delegate=yes
+
+[Install]
+WantedBy=multi-user.target
+END
+# Without waiting, since this script is itself part of the boot.
+systemctl enable --now --no-block "$dir/tidepool-host-agent.service"

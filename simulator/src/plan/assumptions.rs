@@ -1,0 +1,72 @@
+//! What a plan rests on, for whoever it is forwarded to.
+
+use tidepool_forecast::{LEVEL, REACH};
+use tidepool_model::Span;
+use tidepool_model::api::PlanRequest;
+use tidepool_model::settings::{DriverKind, Settings};
+
+use super::Subject;
+use super::search::{HOURS_A_MONTH, ORDERS};
+use crate::report::percent;
+
+pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
+    let workload = &subject.workload;
+    let Settings { acu, fleet, host, .. } = &workload.settings;
+    let (in_place, unserved) = (percent(request.in_place), percent(request.unserved));
+    let length = workload.time_of(workload.steps());
+    let hosts = if request.lose_hosts == 1 { "1 host".to_owned() } else { format!("{} hosts", request.lose_hosts) };
+    let loss = match (request.lose_hosts, request.failure_domains) {
+        (0, None) => "No room is kept for the loss of a host.".to_owned(),
+        (_, None) => format!("The service level still holds with {hosts} lost."),
+        (0, Some(domains)) => {
+            format!("The service level still holds with one of {domains} equal failure domains lost.")
+        }
+        (_, Some(domains)) => {
+            format!("The service level still holds with {hosts} lost, or one of {domains} equal failure domains.")
+        }
+    };
+    let moves = match host.driver {
+        DriverKind::Qemu => format!("move live, at {} a second", host.move_bandwidth),
+        DriverKind::Process => "move by a restart".to_owned(),
+    };
+    let has = |is_given: bool, text: String| is_given.then_some(text);
+    let general = [
+        Some(format!(
+            "The service level: at least {in_place} of scale-ups are met in place, and at most {unserved} of demand is unserved."
+        )),
+        Some(loss),
+        Some(format!(
+            "{} of load was replayed under the policy {}, in {ORDERS} orders of placing. Each must meet the service level.",
+            Span(length),
+            fleet.policy
+        )),
+        has(length < *Span::days(7), "That is less than a week, and may miss the usual peaks.".into()),
+        Some(format!(
+            "One ACU is {} and {} vCPU. A host's ACU are what instances may reserve, after overhead.",
+            acu.memory, acu.cpu
+        )),
+        Some(format!(
+            "A host of any shape carries {} of traffic and {} of disk I/O a second. All see the same volumes, and instances {moves}.",
+            host.network, host.disk
+        )),
+        Some("The lower bound is the peak of summed demand over the host's size, with no room for anything.".into()),
+        has(
+            request.shapes.iter().any(|it| it.price_per_hour.is_some()),
+            format!("A month is {HOURS_A_MONTH} hours, with every host running, at the prices given."),
+        ),
+        has(
+            request.what_ifs.iter().any(|it| it.growth.is_some()),
+            "Growth is more instances, each the twin of a present one.".into(),
+        ),
+        has(
+            request.what_ifs.iter().any(|it| it.new_tenant.is_some()),
+            "A new tenant's instances hold their size all the time.".into(),
+        ),
+        Some(format!(
+            "A forecast is of the load as it is, reaches at most {REACH} times as far as its history, and has a {} interval. \
+             A fleet runs out once the peak is more, for each ACU of its hosts, than the replay could serve.",
+            percent(LEVEL)
+        )),
+    ];
+    general.into_iter().flatten().chain(subject.assumptions.iter().cloned()).collect()
+}
