@@ -18,7 +18,7 @@ pub fn backtest(fleet: &Path, series: &[PathBuf]) -> Result<()> {
         let history =
             Workload::new(tidepool_traces::read(path, &options, |_| {})?, Shape::default(), &settings(&[])?)?.history();
         let forecast = forecast(&history, HOUR).map_err(|lack| anyhow!("{}: {lack}", path.display()))?;
-        let name = path.file_stem().unwrap_or_default().display().to_string();
+        let name = path.file_prefix().unwrap_or_default().display().to_string();
         let scores = forecast.backtests.iter().map(|it| {
             let mark = if it.method == forecast.method { "**" } else { "" };
             format!("{mark}{:.1}%{mark}, {:.0}%", it.error * 100.0, it.coverage * 100.0)

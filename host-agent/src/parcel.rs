@@ -19,6 +19,7 @@ use walkdir::WalkDir;
 use crate::volumes::is_bookkeeping;
 
 const BLOCK: usize = 64 << 10;
+const SLOW_START: Duration = Duration::from_secs(10);
 /// A paused guest's memory counts only if its disk's time is the same to the nanosecond, which tar's own field lacks.
 const MODIFIED: &str = "TIDEPOOL.modified";
 
@@ -48,10 +49,18 @@ pub fn check(volume: &Path) -> io::Result<()> {
     odd.map_or(Ok(()), |(path, _)| Err(io::Error::other(format!("{} in its volume is no plain file", path.display()))))
 }
 
-/// As a tar archive, at `bandwidth` a second. Holes stay holes.
-pub fn pack(volume: &Path, out: impl Write, bandwidth: Bytes) -> io::Result<()> {
+/// In a second.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    pub most: Bytes,
+    /// A slower copy would not end in time, and is given up before the database has been down for long.
+    pub least: Bytes,
+}
+
+/// As a tar archive. Holes stay holes.
+pub fn pack(volume: &Path, out: impl Write, pace: Pace) -> io::Result<()> {
     check(volume)?;
-    let paced = Paced { out, bandwidth, began: Instant::now(), written: 0 };
+    let paced = Paced { out, pace, began: Instant::now(), written: 0 };
     let mut archive = tar::Builder::new(io::BufWriter::with_capacity(4 * BLOCK, paced));
     archive.follow_symlinks(false);
     for (path, metadata) in contents(volume)? {
@@ -126,14 +135,20 @@ fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
 
 struct Paced<W> {
     out: W,
-    bandwidth: Bytes,
+    pace: Pace,
     began: Instant,
     written: usize,
 }
 
 impl<W: Write> Write for Paced<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let due = Duration::from_secs_f64(self.written as f64 / self.bandwidth.as_f64().max(1.0));
+        let due = Duration::from_secs_f64(self.written as f64 / self.pace.most.as_f64().max(1.0));
+        let (taken, least) = (self.began.elapsed(), self.pace.least);
+        if taken > SLOW_START && (self.written as f64) < least.as_f64() * (taken - SLOW_START).as_secs_f64() {
+            return Err(io::Error::other(format!(
+                "it goes at under {least} a second, and would pass moves.copy_deadline"
+            )));
+        }
         std::thread::sleep(due.saturating_sub(self.began.elapsed()));
         self.out.write(bytes).inspect(|count| self.written += count)
     }
@@ -148,6 +163,8 @@ mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
+
+    const FAST: Pace = Pace { most: Bytes::gib(1), least: Bytes::ZERO };
 
     fn print(volume: &Path) -> String {
         fingerprint(volume, || false).unwrap()
@@ -171,7 +188,7 @@ mod tests {
 
     fn packed(volume: &Path) -> Vec<u8> {
         let mut archive = Vec::new();
-        pack(volume, &mut archive, Bytes::gib(1)).unwrap();
+        pack(volume, &mut archive, FAST).unwrap();
         archive
     }
 
@@ -228,10 +245,19 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_that_falls_behind_is_given_up() {
+        let after_a_minute = |written| {
+            let (pace, began) = (Pace { least: Bytes::mib(1), ..FAST }, Instant::now() - Duration::from_secs(60));
+            Paced { out: io::sink(), pace, began, written }.write(b"more").is_ok()
+        };
+        assert_eq!([40 << 20, 200 << 20].map(after_a_minute), [false, true]);
+    }
+
+    #[test]
     fn a_link_is_neither_sent_nor_taken_and_nor_is_an_owner_record() {
         let source = volume();
         symlink("elsewhere", source.path().join("data/link")).unwrap();
-        let refusal = pack(source.path(), io::sink(), Bytes::gib(1)).unwrap_err();
+        let refusal = pack(source.path(), io::sink(), FAST).unwrap_err();
         assert_eq!(refusal.to_string(), "data/link in its volume is no plain file");
         for name in ["data/link", "owner.json"] {
             let (mut archive, copy) = (tar::Builder::new(Vec::new()), tempfile::tempdir().unwrap());

@@ -144,9 +144,9 @@ impl Volumes {
     }
 
     /// Makes a spare that was filled here the volume, once its source has handed it over in `epoch`.
-    pub fn promote_spare(&self, instance: &InstanceId, epoch: i64) -> io::Result<()> {
+    pub fn promote_spare(&self, instance: &InstanceId, epoch: i64, should_have_data: bool) -> io::Result<()> {
         if self.owner(instance)?.is_some_and(|owner| owner.host == self.host && owner.spare_of.is_some()) {
-            self.claim(instance, epoch, true)?;
+            self.claim(instance, epoch, should_have_data)?;
         }
         Ok(())
     }
@@ -185,7 +185,7 @@ impl Volumes {
         Owner::load(&self.record(instance))
     }
 
-    fn lock(&self, instance: &InstanceId) -> io::Result<File> {
+    pub fn lock(&self, instance: &InstanceId) -> io::Result<File> {
         try_lock(&self.path(instance).join(LOCK_FILE))
             .doing("lock the volume")?
             .ok_or_else(|| io::Error::new(io::ErrorKind::ResourceBusy, "another process holds the volume's lock"))
@@ -228,7 +228,7 @@ mod tests {
         destination.make_spare(&instance, &passage).unwrap();
         fill(&destination);
         assert!(destination.lock_own(&instance).unwrap().is_none());
-        assert!(destination.promote_spare(&instance, 1).is_err(), "an order from before the move");
+        assert!(destination.promote_spare(&instance, 1, true).is_err(), "an order from before the move");
         source.discard_spare(&instance).unwrap();
         assert!(
             source.lock_own(&instance).unwrap().is_some() && !source.is_handed_over(&instance, &passage, true).unwrap()
@@ -240,13 +240,28 @@ mod tests {
         );
         assert!(source.claim(&instance, 1, true).unwrap_err().to_string().contains("belongs to destination"));
         assert!(source.claim(&instance, 3, true).unwrap_err().to_string().contains("only a copy"));
-        destination.promote_spare(&instance, 2).unwrap();
+        destination.promote_spare(&instance, 2, true).unwrap();
         [&source, &destination].iter().for_each(|volumes| volumes.discard_spare(&instance).unwrap());
         assert!(!source.path(&instance).exists() && source.is_handed_over(&instance, &passage, true).is_err());
         assert_eq!(destination.own_epoch(&instance).unwrap(), Some(2));
 
         let process = Volumes { driver: DriverKind::Process, ..destination };
         assert!(process.claim(&instance, 3, false).unwrap_err().to_string().contains("is for the qemu driver"));
+    }
+
+    #[test]
+    fn a_spare_that_is_being_filled_is_not_replaced_and_one_with_no_database_yet_can_be_taken_over() {
+        let dir = tempfile::tempdir().unwrap();
+        let [first, second] = ["first", "second"].map(|host| open(dir.path(), host));
+        let (instance, to, agent) = ("db".parse().unwrap(), first.host.clone(), "127.0.0.1:1".parse().unwrap());
+        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true, cold: true };
+        first.make_spare(&instance, &passage).unwrap();
+        let filling = first.lock(&instance).unwrap();
+        assert!(second.make_spare(&instance, &passage).unwrap_err().to_string().contains("holds the volume's lock"));
+        drop(filling);
+        assert!(first.promote_spare(&instance, 2, true).is_err());
+        first.promote_spare(&instance, 2, false).unwrap();
+        assert_eq!(first.own_epoch(&instance).unwrap(), Some(2));
     }
 
     #[test]

@@ -79,6 +79,16 @@ impl Curve {
         Self { name: "new".into(), range: AcuRange { min: size, max: size }, points, sized: true }
     }
 
+    /// With the same shape, and `factor` of the size. That is at most 1.
+    #[expect(clippy::cast_possible_truncation, reason = "seven digits are enough")]
+    pub fn times(&self, factor: f64) -> Self {
+        let [min, max] = [self.range.min, self.range.max].map(|acu| acu.times(factor).step_up().max(Acu::STEP));
+        let (scaled, least) = (|acu: f32| acu * factor as f32, min.as_f64() as f32);
+        let point = |it: &Point| Point { at: it.at, demand: scaled(it.demand).max(least), used: it.used.map(scaled) };
+        let (name, points) = (self.name.clone(), self.points.iter().map(point).collect());
+        Self { name, range: AcuRange { min, max }, points, sized: self.sized }
+    }
+
     /// Of its samples.
     pub fn mean_demand(&self) -> Acu {
         Acu::from_f64(self.points.iter().map(|point| f64::from(point.demand)).sum::<f64>() / self.points.len() as f64)

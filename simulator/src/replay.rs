@@ -1,10 +1,11 @@
 //! A workload whose sizing has been run once, so that it can be put to many fleets.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, PoisonError};
 
 use tidepool_model::Acu;
 
-use crate::{Error, Period, Setup, Simulation, Sizing, Summary, Workload, ensure};
+use crate::{Error, Period, Setup, Simulation, Sizing, Summary, Workload, ensure, whole};
 
 /// At 24 bytes each.
 const MOST_CHANGES: usize = 80_000_000;
@@ -14,20 +15,16 @@ pub struct Replay {
     periods: Vec<Period>,
     /// The sum of the instances' demand at each step, each rounded up to 0.5 ACU.
     pub(crate) demand: Vec<f64>,
-    /// The most that the maximums of the instances add up to at one time.
-    at_maximum: f64,
-}
-
-#[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
-fn hosts_for(acu: f64, size: Acu) -> u32 {
-    (acu / size.as_f64()).ceil() as u32
+    /// How many instances have each maximum, at the time when those add up to the most.
+    maximums: BTreeMap<Acu, i64>,
 }
 
 impl Replay {
     /// `go_on` hears the share that is done, and may end it.
     pub fn new(workload: Workload, mut go_on: impl FnMut(f64) -> Result<(), Error>) -> Result<Self, Error> {
         let (mut periods, mut demand, mut exists) = (Vec::new(), Vec::new(), vec![false; workload.instances()]);
-        let (mut changes, mut milli, mut maximums, mut at_maximum) = (0, 0, 0.0, 0.0_f64);
+        let (mut changes, mut milli, mut sum, mut highest) = (0, 0, 0, 0);
+        let (mut present, mut maximums) = (BTreeMap::new(), BTreeMap::new());
         for mut period in Sizing::new(&workload) {
             for step in &mut period.steps {
                 step.changes.shrink_to_fit();
@@ -36,9 +33,15 @@ impl Replay {
                 for (instance, is_there) in step.changes.iter().map(|it| (it.instance as usize, it.target > Acu::ZERO))
                 {
                     let was_there = std::mem::replace(&mut exists[instance], is_there);
-                    maximums += (f64::from(is_there) - f64::from(was_there)) * workload.range(instance).max.as_f64();
+                    if is_there != was_there {
+                        let (max, change) = (workload.range(instance).max, if is_there { 1 } else { -1 });
+                        *present.entry(max).or_default() += change;
+                        sum += change * i64::from(max.milli());
+                    }
                 }
-                at_maximum = at_maximum.max(maximums);
+                if sum > highest {
+                    (highest, maximums) = (sum, present.clone());
+                }
             }
             ensure(changes <= MOST_CHANGES, || {
                 format!(
@@ -48,7 +51,7 @@ impl Replay {
             periods.push(period);
             go_on(demand.len() as f64 / workload.steps() as f64)?;
         }
-        Ok(Self { workload, periods, demand, at_maximum })
+        Ok(Self { workload, periods, demand, maximums })
     }
 
     pub fn peak_demand(&self) -> f64 {
@@ -56,12 +59,20 @@ impl Replay {
     }
 
     pub fn lower_bound(&self, size: Acu) -> u32 {
-        hosts_for(self.peak_demand(), size)
+        u32::try_from(whole((self.peak_demand() / size.as_f64()).ceil())).unwrap_or(u32::MAX)
     }
 
-    /// The hosts that would hold every instance at its maximum.
+    /// The hosts that would hold every instance at its maximum, or at a whole host if that is less. The largest is packed
+    /// first, each into the least room that takes it.
     pub fn at_maximum(&self, size: Acu) -> u32 {
-        hosts_for(self.at_maximum, size)
+        let (mut rooms, mut hosts) = (BTreeSet::new(), 0);
+        for max in self.maximums.iter().rev().flat_map(|(max, count)| (0..*count).map(|_| size.min(*max))) {
+            let (room, host) = rooms.range((max, 0)..).next().copied().unwrap_or((size, hosts));
+            rooms.remove(&(room, host));
+            rooms.insert((room - max, host));
+            hosts = hosts.max(host + 1);
+        }
+        hosts
     }
 
     pub fn run(&self, setup: &Setup) -> Result<Summary, Error> {

@@ -1,5 +1,6 @@
 //! The event loop.
 
+use std::cmp::Reverse;
 use std::io::Write;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -144,7 +145,8 @@ impl<'a> Simulation<'a> {
         while world.homeless.first().is_some_and(|(from, _)| *from <= world.now) {
             due.extend(world.homeless.pop_first().map(|(_, instance)| instance));
         }
-        due.sort_by_key(|instance| self.aliases[*instance]);
+        // A large minimum would find no host once the rest had been spread.
+        due.sort_by_key(|instance| (Reverse(world.databases[*instance].range.floor()), self.aliases[*instance]));
         // Once a size has been refused, nothing as large is tried in this step.
         let mut refused = Acu::from_milli(u32::MAX);
         for instance in due {

@@ -1,6 +1,6 @@
 //! Carries out the sizing loop's advice: hosts boot, are emptied, and are returned.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use tidepool_forecast::{HOUR, History, forecast};
@@ -66,7 +66,9 @@ impl Supplier {
         let supply = Supply {
             host_size: model.size,
             booting: u32::try_from(self.booting.len()).unwrap_or(u32::MAX),
+            returning: 0,
             emptying: &emptying,
+            retained: &BTreeMap::new(),
             may_return: &|host| !given_up.contains(host),
             added: in_last_hour(&mut self.added_at),
             emptied: in_last_hour(&mut self.emptied_at),

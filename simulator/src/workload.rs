@@ -15,8 +15,10 @@ const WEEK: f64 = 7.0 * 86_400.0;
 const MOST_INSTANCES: usize = 1_000_000;
 const LONGEST: Span = Span::days(400);
 const MOST_STEPS: usize = 10_000_000;
-const SAMPLES_AN_HOUR: usize = 12;
-const SAMPLE_EVERY: f64 = 300.0;
+/// A history is sampled as finely as this allows, from every ten seconds to every five minutes.
+const MOST_HISTORY_SAMPLES: usize = 40_000_000;
+/// Samples that are further apart, in seconds, say nothing of the hours between.
+const LONGEST_INTERVAL: f64 = 25.0 * 3600.0;
 
 /// What to make of a trace.
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ pub struct Workload {
     pub(crate) steps: usize,
     /// The trace begins again after this many seconds.
     pub(crate) wrap: f64,
-    /// When the trace began, and the seconds that it covers before it would begin again.
+    /// When the trace began, and the seconds that it covers.
     recorded: (Timestamp, f64),
     pub(crate) settings: Settings,
     pub reading: Reading,
@@ -114,21 +116,28 @@ impl Workload {
             shape,
             steps,
             wrap,
-            recorded: (Timestamp(0) + Duration::try_from_secs_f64(earliest).unwrap_or_default(), covered.min(wrap)),
+            recorded: (Timestamp(0) + Duration::try_from_secs_f64(earliest).unwrap_or_default(), covered),
             settings: settings.clone(),
             reading,
         })
     }
 
-    /// With `growth` times as many more instances. They are twins of the present ones, taken evenly from the smallest to
-    /// the largest, so the fleet's load keeps its shape.
+    /// With `growth` times as much more demand, in twins of the present instances. They are taken evenly from the largest
+    /// to the smallest, so the load keeps its shape. Where a large one is too large, a smaller twin makes up the rest.
     pub(crate) fn grown(mut self, growth: f64) -> Result<Self, Error> {
-        let (present, mut by_size) = (self.instances(), self.members.clone());
-        let more = whole((present as f64 * growth - 1e-9).ceil());
-        check_count(present + more)?;
-        by_size.sort_by_cached_key(|member| member.curve.mean_demand());
-        let twin = |number: usize| by_size[whole((number as f64 + 0.5) * present as f64 / more as f64)].clone();
-        self.members.extend((0..more).map(twin));
+        check_count(whole(self.instances() as f64 * (1.0 + growth)))?;
+        let mut by_size: Vec<_> = self.members.iter().map(|it| (it.curve.mean_demand().as_f64(), it.clone())).collect();
+        by_size.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let (mut due, mut owed) = (0.0, 0.0);
+        for (size, member) in &by_size {
+            due += growth;
+            let twins = whole(due + 1e-9);
+            self.members.extend(std::iter::repeat_n(member.clone(), twins));
+            (due, owed) = (due - twins as f64, owed + (growth - twins as f64) * size);
+        }
+        if let Some((size, largest)) = by_size.first().filter(|_| owed > 1e-6) {
+            self.members.push(Member { curve: Arc::new(largest.curve.times(owed / size)), ..largest.clone() });
+        }
         Ok(self)
     }
 
@@ -148,25 +157,40 @@ impl Workload {
         self.steps
     }
 
-    /// The peak of summed demand in each whole hour of the trace, however much of it is simulated.
+    /// The peak of summed demand in each whole hour of the trace, however much of it is simulated. The hours of a long
+    /// gap are left out.
     pub fn history(&self) -> History {
         let ((start, length), mut history) = (self.recorded, History::default());
         let first = History::hour_of(start + (HOUR - Duration::from_millis(1)));
-        let offset = first.since(start).as_secs_f64();
-        let hours = whole((length.min(LONGEST.as_secs_f64()) - offset + SAMPLE_EVERY / 2.0) / HOUR.as_secs_f64());
-        let mut sums = vec![0.0; hours * SAMPLES_AN_HOUR];
-        for instance in 0..self.instances() {
-            let (curve, mut point) = (self.curve(instance), None);
+        let (offset, hour) = (first.since(start).as_secs_f64(), HOUR.as_secs_f64());
+        let hours = whole((length.min(self.wrap).min(LONGEST.as_secs_f64()) - offset + 150.0) / hour);
+        let is_affordable = |samples: &usize| self.instances() * hours * samples <= MOST_HISTORY_SAMPLES;
+        let an_hour = [360, 120, 60].into_iter().find(is_affordable).unwrap_or(12);
+        let (mut sums, mut is_known) = (vec![0.0; hours * an_hour], vec![false; hours]);
+        for (instance, Member { curve, copy, .. }) in self.members.iter().enumerate() {
+            let mut point = None;
             for (sample, sum) in sums.iter_mut().enumerate() {
-                let at = self.position_at(instance, offset + SAMPLE_EVERY * sample as f64);
+                let at = self.position_at(instance, offset + hour * sample as f64 / an_hour as f64);
                 point = curve.locate_from(point, at);
                 *sum += point.map_or(0.0, |index| curve.between(index, at).rounded().as_f64());
             }
+            for [from, to] in
+                curve.points.array_windows().filter(|[from, to]| *copy == 0 && to.at - from.at <= LONGEST_INTERVAL)
+            {
+                let [from, to] = [from, to].map(|point| whole((point.at - offset) / hour));
+                is_known.iter_mut().take(to + 1).skip(from).for_each(|is_known| *is_known = true);
+            }
         }
-        for (sums, hour) in sums.chunks(SAMPLES_AN_HOUR).zip(0..) {
-            history.record(first + HOUR * hour, sums.iter().copied().fold(0.0, f64::max));
+        for ((sums, number), _) in sums.chunks(an_hour).zip(0..).zip(is_known).filter(|(_, is_known)| *is_known) {
+            history.record(first + HOUR * number, sums.iter().copied().fold(0.0, f64::max));
         }
         history
+    }
+
+    /// If the trace is made to begin again: after how long, and how much of its end is never reached.
+    pub(crate) fn wrapping(&self) -> Option<(Duration, Duration)> {
+        let wrap = Duration::try_from_secs_f64(self.wrap).ok()?;
+        Some((wrap, Duration::try_from_secs_f64(self.recorded.1 - self.wrap).unwrap_or_default()))
     }
 
     /// Of any instance, anywhere in the trace.

@@ -112,8 +112,30 @@ fn a_host_with_a_volume_that_the_fleet_does_not_know_is_kept() {
     let is_kept =
         |it: &Value| it["kind"] == "machine_serving" && it["message"].to_string().contains("After 4s, it has");
     until("it to be given up", || api.items("/v1/events"), |events| events.iter().any(is_kept));
+
+    api.wait_for_machines(&["emptying"]);
+    let on_host = |action| api.call(&format!("POST /v1/hosts/{}/{action}", host_of(&added)), json!({})).ok();
+    on_host("drain");
+    assert_eq!((&api.machines()[0]["phase"], &on_host("drain")["state"]), (&json!("serving"), &json!("drained")));
     fs::remove_dir(&unknown).unwrap();
+    on_host("uncordon");
     api.wait_for_machines(&["returned"]);
+}
+
+#[test]
+fn a_host_is_kept_as_soon_as_a_copy_from_it_has_failed() {
+    let fleet = Fleet::start(&acting("--local-disks"));
+    let api = &fleet.api;
+    let (large, shop) = (api.running("large", 3.5, 3.5), api.running("shop", 1.0, 1.0));
+    let volume = fleet.dir.join("hosts").join(api.host_of(&shop)).join("volumes").join(&shop.instance);
+    std::os::unix::fs::symlink("elsewhere", volume.join("link")).unwrap();
+    api.change(&large, json!({"min_acu": 0.5, "max_acu": 1}));
+    let kept =
+        until("it to be kept", || api.machines().remove(0), |it| it["reason"].to_string().contains("A copy failed"));
+    assert_eq!(
+        (&kept["phase"], &api.get(&format!("/v1/hosts/{}", host_of(&kept)))["state"]),
+        (&json!("serving"), &json!("ready"))
+    );
 }
 
 #[test]

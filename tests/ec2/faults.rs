@@ -138,3 +138,29 @@ fn a_machine_that_ends_before_it_joins_is_replaced_within_the_rate() {
     rig.let_it_run();
     assert_mentions(&rig.api.get("/v1/fleet-size")["advice"]["reason"], "adds_per_hour holds back 1 host");
 }
+
+#[test]
+fn a_machine_that_cannot_be_terminated_holds_up_no_launch_and_counts_towards_the_ceiling() {
+    let mut rig = Rig::new();
+    rig.script.follow(|call| match call.action() {
+        "TerminateInstances" => error(400, "OperationNotPermitted"),
+        _ => call.pass_on(),
+    });
+    rig.run_with("min_hosts=1 max_hosts=2 boot=0s join_deadline=1s");
+    rig.api.wait_for_machines(&["returning"; 2]);
+    rig.api.wait_for_warning("TerminateInstances gave OperationNotPermitted");
+    rig.let_it_run();
+    assert_eq!(rig.moto.instances("running").len(), 2);
+}
+
+#[test]
+fn an_empty_host_that_is_silent_and_no_longer_listed_is_forgotten() {
+    let mut rig = Rig::new();
+    rig.run_with("min_hosts=1 adds_per_hour=1");
+    let agent = rig.boot(&rig.api.wait_for_machines(&["booting"])[0]);
+    rig.api.wait_for_machines(&["serving"]);
+    drop(agent);
+    rig.script.follow(|call| if call.action() == "DescribeInstances" { empty_listing() } else { call.pass_on() });
+    assert_mentions(&rig.api.wait_for_machines(&["returned"])[0]["reason"], "gone from the provider, and held nothing");
+    assert_eq!(rig.api.items("/v1/hosts").len(), 0);
+}

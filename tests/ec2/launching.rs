@@ -24,7 +24,9 @@ fn a_launched_machine_joins_by_its_user_data_and_is_terminated_only_once_it_hold
 
     // The fleet now wants no host, but this one has the only copy of a volume that can be restored.
     api.call("DELETE /v1/clusters/shop", json!({})).ok();
-    api.wait_for_warning(&format!("it has a volume, {}, that no other host", shop.instance));
+    let is_kept =
+        |size: &Value| size["advice"]["reason"].to_string().contains("its volumes would not fit on the others");
+    until("it to be kept", || api.get("/v1/fleet-size"), is_kept);
     rig.let_it_run();
     assert_eq!((rig.moto.instances("running").len(), rig.script.calls("TerminateInstances").len()), (1, 0));
 

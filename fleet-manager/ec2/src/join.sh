@@ -11,7 +11,7 @@ mkdir -p "$dir"
 # The image may bring settings of its own.
 [ -e "$dir/tidepool.toml" ] || : >"$dir/tidepool.toml"
 
-cat >"$dir/tidepool-host-agent.service" <<END
+tee /etc/systemd/system/tidepool-host-agent.service >/dev/null <<END
 [Unit]
 Description=Tidepool host agent
 Wants=network-online.target
@@ -31,4 +31,4 @@ Delegate=yes
 WantedBy=multi-user.target
 END
 # Without waiting, since this script is itself part of the boot.
-systemctl enable --now --no-block "$dir/tidepool-host-agent.service"
+systemctl enable --now --no-block tidepool-host-agent.service

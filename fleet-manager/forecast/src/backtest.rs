@@ -2,7 +2,7 @@
 
 use tidepool_model::api::{Backtest, ForecastMethod};
 
-use crate::{DAY, Estimate, LEVEL, WEEK, mean, methods, quantile};
+use crate::{DAY, Estimate, LEVEL, WEEK, highest, mean, methods, quantile};
 
 const MOST_ORIGINS: usize = 16;
 const LONGEST_HORIZON: usize = 8 * WEEK;
@@ -68,14 +68,14 @@ impl Trial {
         surround(&self.attempts, past, expected)
     }
 
-    /// In ACU at the present scale: the median by which a day's peak was above that of its forecast, in the first week.
+    /// In ACU at the present scale: the median by which a day's peak stood further above its mean than forecast.
     pub fn peak_excess(&self, peaks: &[f64]) -> f64 {
-        let highest = |hours: &[f64]| hours.iter().copied().fold(0.0, f64::max);
+        let height = |hours: &[f64]| highest(hours) - mean(hours);
         let excesses = self.attempts.iter().flat_map(|Attempt { origin, expected }| {
             let days = peaks[*origin..].chunks_exact(DAY).zip(expected.chunks_exact(DAY)).take(7);
-            days.map(|(actual, expected)| (highest(actual) - highest(expected)) / scale(&peaks[..*origin]))
+            days.map(|(actual, expected)| (height(actual) - height(expected)) / scale(&peaks[..*origin]))
         });
-        quantile(excesses.collect(), 0.5) * scale(peaks)
+        quantile(excesses.collect(), 0.5).max(0.0) * scale(peaks)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tidepool_model::Timestamp;
 
-use crate::{DAY, HOUR, WEEK};
+use crate::{DAY, HOUR, WEEK, highest};
 
 const HOUR_MS: i64 = 3_600_000;
 /// An older trend says little about the next months.
@@ -44,7 +44,7 @@ impl History {
 
     /// The peak of each 24 hours that a forecast is made from, the latest last.
     pub fn days(&self) -> Vec<f64> {
-        self.unbroken().rchunks_exact(DAY).rev().map(|hours| hours.iter().copied().fold(0.0, f64::max)).collect()
+        self.unbroken().rchunks_exact(DAY).rev().map(highest).collect()
     }
 
     pub(crate) fn end(&self) -> Timestamp {

@@ -76,7 +76,7 @@ impl Forecast {
     pub fn days(&self) -> Vec<ForecastDay> {
         let day = |(hours, number): (&[Estimate], u32)| {
             let highest = |part: fn(&Estimate) -> f64| hours.iter().map(part).fold(0.0, f64::max);
-            let expected = (highest(|it| it.expected) + self.peak_excess).max(0.0);
+            let expected = highest(|it| it.expected) + self.peak_excess;
             ForecastDay {
                 from: self.start + HOUR * 24 * number,
                 low_acu: highest(|it| it.low).min(expected),
@@ -86,6 +86,10 @@ impl Forecast {
         };
         self.hours.chunks_exact(DAY).zip(0..).map(day).collect()
     }
+}
+
+fn highest(values: &[f64]) -> f64 {
+    values.iter().copied().fold(0.0, f64::max)
 }
 
 fn mean(values: &[f64]) -> f64 {

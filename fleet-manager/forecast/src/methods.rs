@@ -6,14 +6,15 @@ use augurs_mstl::MSTLModel;
 use augurs_mstl::stlrs::MstlParams;
 use tidepool_model::api::ForecastMethod;
 
-use crate::{DAY, WEEK, mean, quantile};
+use crate::{DAY, WEEK, highest, mean, quantile};
 
 /// The simplest first, which wins a tie.
 pub(crate) const ALL: [ForecastMethod; 3] =
     [ForecastMethod::LastWeek, ForecastMethod::MstlLine, ForecastMethod::MstlEts];
 
-/// `past` is a week or more. `None` if the method finds no fit.
-pub(crate) fn predict(method: ForecastMethod, past: &[f64], hours: usize) -> Option<Vec<f64>> {
+/// `past` is a week or more. `None` if the method finds no fit. A fit that is past belief gives way to last week.
+pub(crate) fn predict(method: ForecastMethod, past: &[f64], wanted: usize) -> Option<Vec<f64>> {
+    let hours = wanted.max(WEEK);
     // A season is told from noise only once it has come twice.
     let seasons: Vec<_> = [DAY, WEEK].into_iter().filter(|season| past.len() > 2 * season).collect();
     let predicted: Vec<f64> = match method {
@@ -33,7 +34,22 @@ pub(crate) fn predict(method: ForecastMethod, past: &[f64], hours: usize) -> Opt
             model.fit(past).ok()?.predict(hours, None).ok()?.point
         }
     };
-    predicted.iter().all(|acu| acu.is_finite()).then(|| predicted.into_iter().map(|acu| acu.max(0.0)).collect())
+    if method != ForecastMethod::LastWeek && !is_credible(highest(&predicted[..WEEK]), past) {
+        return predict(ForecastMethod::LastWeek, past, wanted);
+    }
+    predicted
+        .iter()
+        .all(|acu| acu.is_finite())
+        .then(|| predicted.into_iter().take(wanted).map(|acu| acu.max(0.0)).collect())
+}
+
+/// One large step, as when a tenant arrives, can pass for a season or a trend. So the next week's peak must lie between
+/// the least mean of the last three days and the last week's peak, give or take twice the last days' usual pace.
+fn is_credible(next_peak: f64, past: &[f64]) -> bool {
+    let days: Vec<_> = past.rchunks_exact(DAY).take(5).map(mean).collect();
+    let change = 2.0 * 7.0 * quantile(days.array_windows().map(|[later, earlier]| later - earlier).collect(), 0.5);
+    let most = highest(&past[past.len() - WEEK..]) + change.max(0.0) + 0.1 * mean(&days);
+    (quantile(days[..3].to_vec(), 0.0) + change.min(0.0) - 1e-6..=most).contains(&next_peak)
 }
 
 /// Its value in the next hour, and its rise in an hour. The slope is the median of those between two days, and counts

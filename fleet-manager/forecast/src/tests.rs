@@ -46,6 +46,16 @@ fn a_clear_trend_is_followed_from_the_least_history() {
 }
 
 #[test]
+fn one_tenants_arrival_is_not_taken_for_growth() {
+    for (arrives, days) in [(14, 20), (8, 12), (20, 30), (25, 28)] {
+        let history = history(days, |hour| if hour < arrives * 24 { 40.0 } else { 200.0 });
+        let highest =
+            forecast(&history, HOUR * 24 * 7).unwrap().days().iter().map(|day| day.expected_acu).fold(0.0, f64::max);
+        assert!((190.0..=230.0).contains(&highest), "{highest}, after an arrival on day {arrives} of {days}");
+    }
+}
+
+#[test]
 fn last_week_is_used_where_nothing_beats_it() {
     let forecast = forecast(&history(12, |hour| f64::from(hour % 168 * 37 % 101)), HOUR * 24).unwrap();
     assert_eq!((forecast.method, forecast.backtests[0].error), (ForecastMethod::LastWeek, 0.0));

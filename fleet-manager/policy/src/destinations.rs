@@ -14,7 +14,8 @@ const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
-const TOO_LARGE: Rule = Rule("volume_too_large", "the volume cannot be copied and checked within moves.copy_deadline");
+pub(crate) const TOO_LARGE: Rule =
+    Rule("volume_too_large", "the volume cannot be copied and checked within moves.copy_deadline");
 const COPY_FAILED: Rule = Rule("copy_failed", "a move failed within moves.cooldown, and each copy stops the database");
 const NO_ROOM: Rule = Rule("no_room", "too little unreserved capacity");
 const WOULD_BE_HOT: Rule = Rule("would_be_hot", "would be above the hot threshold");
@@ -100,7 +101,7 @@ impl Fleet {
         let is_rested = instance.move_failed_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);
         require([
             (host.free_disk >= self.settings.fleet.min_free_disk + tally.mirrored + way.disk_needed(instance), NO_DISK),
-            (way.ends_in_time(instance, &self.settings), TOO_LARGE),
+            (way.ends_in_time(instance.volume, &self.settings), TOO_LARGE),
             (!way.is_copy() || is_rested || is_forced, COPY_FAILED),
             // For heat, another instance may do as well. One that must leave is throttled instead.
             (purpose != Purpose::Relief || way.converges(instance, &self.settings), TOO_SLOW),

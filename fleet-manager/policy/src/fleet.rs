@@ -164,8 +164,8 @@ impl Fleet {
         }
     }
 
-    pub(crate) fn homeless(&self) -> impl Iterator<Item = &Instance> {
-        self.homeless.iter().map(|index| &self.instances[*index])
+    pub(crate) fn homeless(&self) -> impl Iterator<Item = (usize, &Instance)> {
+        self.homeless.iter().map(|index| (*index, &self.instances[*index]))
     }
 
     /// The places of the hosts that are in the fleet.

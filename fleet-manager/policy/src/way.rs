@@ -43,9 +43,9 @@ impl Way {
     }
 
     /// A copy that cannot end in time would only keep the database down until its deadline.
-    pub(crate) fn ends_in_time(self, instance: &Instance, settings: &Settings) -> bool {
+    pub(crate) fn ends_in_time(self, volume: Bytes, settings: &Settings) -> bool {
         let Self::Copy { bandwidth } = self else { return true };
-        instance.volume <= bandwidth.times(settings.moves.copy_deadline.as_secs_f64() * COPYING_SHARE)
+        volume <= bandwidth.times(settings.moves.copy_deadline.as_secs_f64() * COPYING_SHARE)
     }
 
     pub(crate) fn disk_needed(self, instance: &Instance) -> Bytes {

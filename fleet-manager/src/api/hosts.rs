@@ -73,6 +73,9 @@ async fn set_schedule(manager: &Manager, id: &str, schedule: Schedule) -> Answer
     let mut db = manager.store.write().await?;
     let id = id.parse().map_err(|_| no_such_host(id))?;
     let host = hosts::find(&mut db, &id).await?.ok_or_else(|| no_such_host(id.as_str()))?;
+    if schedule == Schedule::Draining {
+        crate::sizing::leave_to_operator(&mut db, &id).await?;
+    }
     if host.schedule != schedule {
         let (kind, message) = match schedule {
             Schedule::Open => ("host_uncordoned", format!("{id} takes instances again.")),

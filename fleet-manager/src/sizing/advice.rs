@@ -5,18 +5,20 @@ use std::collections::BTreeMap;
 use tidepool_forecast::HOUR;
 use tidepool_model::api::{self, MachinePhase, SizeAdvice};
 use tidepool_model::settings::SizingMode;
-use tidepool_model::{Acu, HostId, Timestamp};
+use tidepool_model::{Acu, Bytes, HostId, Timestamp};
 use tidepool_platform::{now, secret};
 use tidepool_policy::{Advice, Sizer, Supply};
 
 use super::supplier::Stock;
 use super::{enter, phases};
+use crate::domains::Domains;
 use crate::manager::Manager;
 use crate::reconcile::snapshot;
 use crate::store::events::{self, About};
 use crate::store::hosts::{self, Host, Schedule};
 use crate::store::machines::{self, Machine};
-use crate::store::{Db, Result, members, peaks};
+use crate::store::members::{self, Member};
+use crate::store::{Db, Result, peaks};
 
 #[derive(Default)]
 pub(super) struct Adviser {
@@ -27,6 +29,18 @@ pub(super) struct Adviser {
 
 fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     u32::try_from(items.count()).unwrap_or(u32::MAX)
+}
+
+/// The sizes of the volumes that no instance runs on, for each host that has the only copy of some.
+fn retained(manager: &Manager, members: &[Member], hosts: &[Host]) -> BTreeMap<HostId, Vec<Bytes>> {
+    let (observed, domains, mut retained) = (manager.observed(), Domains::of(hosts), BTreeMap::<_, Vec<_>>::new());
+    for Member { instance, .. } in members.iter().filter(|member| member.placements.is_empty()) {
+        if let Some([host]) = instance.storage_domain.as_deref().map(|domain| domains.hosts(domain)) {
+            let size = observed.host(&host.id).and_then(|seen| *seen.volumes.as_ref()?.get(&instance.id)?);
+            retained.entry(host.id.clone()).or_default().push(size.unwrap_or_default());
+        }
+    }
+    retained
 }
 
 impl Adviser {
@@ -53,10 +67,13 @@ impl Adviser {
         let emptying: Vec<_> = in_phase(MachinePhase::Emptying).map(|it| it.shown.host.clone()).collect();
         let launched = machines.iter().filter(|it| it.shown.phase != MachinePhase::Unavailable);
         let acts = limits.mode == SizingMode::Act;
+        let retained = retained(manager, &members, &hosts);
         let supply = Supply {
             host_size,
             booting: count(machines.iter().filter(|it| it.shown.phase.is_coming())),
+            returning: count(in_phase(MachinePhase::Returning)),
             emptying: &emptying,
+            retained: &retained,
             // Advice alone is of use on any host.
             may_return: &|host| !acts || returnable.contains(&host),
             added: count(launched.filter(|it| now.since(it.shown.launched_at) < HOUR)),

@@ -10,6 +10,7 @@
 //! is the ordinary path. A host leaves the store in the transaction that finds it empty, and only then is terminated.
 
 mod advice;
+mod backoff;
 mod holdings;
 mod phases;
 mod supplier;
@@ -18,8 +19,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tidepool_forecast::{HOUR, forecast};
-use tidepool_model::Timestamp;
 use tidepool_model::api::MachinePhase;
+use tidepool_model::{HostId, Timestamp};
 use tidepool_platform::now;
 use tidepool_policy::Sizer;
 
@@ -90,6 +91,15 @@ async fn round(manager: &Manager, adviser: &mut Adviser, mut supplier: Option<&m
     }
     manager.verdicts().sizing_warnings = warnings;
     Ok(())
+}
+
+/// An operator who drains a host that is being emptied wants it drained until they say otherwise.
+pub async fn leave_to_operator(db: &mut Db, host: &HostId) -> Result<()> {
+    let Some(mut machine) = machines::find(db, host).await?.filter(|it| it.shown.phase == MachinePhase::Emptying)
+    else {
+        return Ok(());
+    };
+    enter(db, &mut machine, MachinePhase::Serving, "An operator took over its drain.".into(), now()).await
 }
 
 /// Stores a machine's next phase, with an event.

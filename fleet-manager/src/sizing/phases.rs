@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use tidepool_model::api::MachinePhase::{self, Booting, Emptying, Launching, Returned, Returning, Serving};
+use tidepool_model::api::Phase;
 use tidepool_model::settings::SizingMode;
 use tidepool_model::{HostId, Timestamp};
 use tidepool_platform::now;
@@ -15,6 +16,7 @@ use crate::observed::Observed;
 use crate::store::hosts::{self, Host, Schedule};
 use crate::store::machines::{self, Machine};
 use crate::store::members::{self, Member};
+use crate::store::migrations::{self, Migration};
 use crate::store::{Db, Result, usage};
 
 struct Step<'a> {
@@ -22,6 +24,8 @@ struct Step<'a> {
     now: Timestamp,
     observed: Observed,
     members: &'a [Member],
+    /// As far back as any emptying goes.
+    moves: Vec<Migration>,
     domains: Domains<'a>,
     stock: Option<&'a Stock>,
     surveyors: BTreeSet<HostId>,
@@ -39,7 +43,9 @@ pub(super) async fn advance(
     let members = if machines.is_empty() { Vec::new() } else { members::all(db).await? };
     let (hosts, observed) = (hosts::all(db).await?, manager.observed().clone());
     let (domains, surveyors) = (Domains::of(&hosts), BTreeSet::new());
-    let mut step = Step { manager, now, observed, members: &members, domains, stock, surveyors, warnings };
+    let emptying = machines.iter().filter(|it| it.shown.phase == Emptying).map(|it| it.shown.phase_since);
+    let moves = migrations::recent(db, emptying.min().unwrap_or(now)).await?;
+    let mut step = Step { manager, now, observed, members: &members, moves, domains, stock, surveyors, warnings };
     let (mut changed, mut has_removed) = (false, false);
     for mut machine in machines {
         let host = hosts.iter().find(|host| host.id == machine.shown.host);
@@ -76,6 +82,7 @@ impl Step<'_> {
         let limits = &self.manager.settings.fleet_size;
         let listed = self.stock.and_then(|stock| stock.listed(&machine.shown));
         let has_ended = listed.is_some_and(|listed| listed.has_ended);
+        let is_gone = self.stock.is_some_and(|stock| stock.is_gone(&machine.shown));
         // An outage of this process is not the machine's lateness.
         let waited = |since: Timestamp| self.now.since(since.max(self.manager.started_at));
         let shown = &mut machine.shown;
@@ -86,14 +93,14 @@ impl Step<'_> {
             }
             (Launching | Booting, Some(_)) => Some((Serving, "It has joined the fleet.".into())),
             (Booting, None) if has_ended => Some((Returned, "The provider ended it before it had joined.".into())),
-            (Launching | Booting, None) if waited(shown.launched_at) >= *limits.join_deadline => {
+            (Launching | Booting, None) if waited(shown.phase_since) >= *limits.join_deadline => {
                 Some((Returning, format!("It did not join within {}.", limits.join_deadline)))
             }
-            (Serving | Emptying, Some(host)) if has_ended && self.observed.host(&host.id).is_none() => {
+            (Serving | Emptying, Some(host)) if is_gone && self.observed.host(&host.id).is_none() => {
                 let Some(held) = holdings::by_intent(host, self.members, &self.domains) else {
-                    return Some((Returning, "The provider has ended it, and it held nothing.".into()));
+                    return Some((Returning, "It is silent and gone from the provider, and held nothing.".into()));
                 };
-                self.warnings.push(format!("the provider has ended {}, and {held}", host.id));
+                self.warnings.push(format!("{} is silent and gone from the provider, and {held}", host.id));
                 None
             }
             (Emptying, Some(host)) => {
@@ -102,6 +109,7 @@ impl Step<'_> {
                     _ if host.schedule != Schedule::Draining => "An operator ended its drain.".into(),
                     _ if limits.mode != SizingMode::Act => "fleet_size.mode is no longer act.".into(),
                     None => return Some((Returning, "It holds no instance, and no only copy of a volume.".into())),
+                    Some(_) if let Some(cause) = self.obstacle(host, shown.phase_since) => cause,
                     Some(held) if is_late => format!("After {}, {held}.", limits.empty_deadline),
                     Some(held) => {
                         self.warnings.push(format!("{} is not yet returned: {held}", host.id));
@@ -113,6 +121,22 @@ impl Step<'_> {
             }
             _ => None,
         }
+    }
+
+    /// What makes it better to keep the host than to go on.
+    fn obstacle(&self, host: &Host, since: Timestamp) -> Option<String> {
+        let is_failed_copy = |it: &&Migration| {
+            it.from == host.id && it.way.is_copy() && it.phase == Phase::Cancelled && it.phase_since >= since
+        };
+        if let Some(failed) = self.moves.iter().find(is_failed_copy) {
+            return Some(format!(
+                "A copy failed, and each stops a database: {}.",
+                failed.error.as_deref().unwrap_or("?")
+            ));
+        }
+        let waits =
+            |it: &Member| it.cluster.is_live() && self.domains.stranding(it) == Some(&host.facts.storage_domain);
+        self.members.iter().any(waits).then(|| "A cluster whose volume is on it has been restored.".into())
     }
 
     fn what_it_holds(&mut self, host: &Host) -> Option<String> {

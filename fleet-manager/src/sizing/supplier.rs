@@ -1,20 +1,20 @@
 //! Calls the provider for the machines that are launching or returning, and backs off while it fails.
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
 
-use tidepool_model::Timestamp;
+use rand::seq::SliceRandom;
 use tidepool_model::api::{self, MachinePhase};
 use tidepool_model::settings::SizingMode;
+use tidepool_model::{HostId, Timestamp};
 use tidepool_platform::now;
 use tidepool_platform::provider::{Failure, Launch, Machine as Listed, Offer, Provider};
 
+use super::backoff::Backoff;
 use super::enter;
 use crate::manager::Manager;
 use crate::store::Result;
 use crate::store::machines::{self, Machine};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// While nothing is on its way in or out, the provider is asked only in one of this many rounds.
 const QUIET_ROUNDS: u32 = 30;
 
@@ -23,6 +23,7 @@ const QUIET_ROUNDS: u32 = 30;
 pub(super) struct Stock {
     pub offer: Option<Offer>,
     machines: Vec<Listed>,
+    is_listed: bool,
 }
 
 impl Stock {
@@ -31,6 +32,11 @@ impl Stock {
         let is_it =
             |it: &&Listed| it.host == machine.host && machine.provider_id.as_ref().is_none_or(|id| *id == it.id);
         self.machines.iter().find(is_it)
+    }
+
+    /// For one that has joined. EC2 stops listing an instance an hour after its end.
+    pub fn is_gone(&self, machine: &api::Machine) -> bool {
+        self.is_listed && self.listed(machine).is_none_or(|listed| listed.has_ended)
     }
 }
 
@@ -43,9 +49,9 @@ pub struct Supplier {
     /// The listing is of this round.
     is_fresh: bool,
     quiet_rounds: u32,
-    problem: Option<String>,
-    pause: Duration,
-    not_before: Instant,
+    backoff: Backoff,
+    /// The machines that could not be terminated.
+    stubborn: BTreeMap<HostId, Backoff>,
 }
 
 impl Supplier {
@@ -57,16 +63,16 @@ impl Supplier {
             strays: Vec::new(),
             is_fresh: false,
             quiet_rounds: 0,
-            problem: None,
-            pause: FIRST_PAUSE,
-            not_before: Instant::now(),
+            backoff: Backoff::default(),
+            stubborn: BTreeMap::new(),
         }
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {
         let stray =
             |id: &String| format!("{id} has this fleet's tag, but is not one that it launched, and is left alone");
-        self.problem.iter().cloned().chain(self.strays.iter().map(stray))
+        let problems = self.stubborn.values().chain([&self.backoff]).filter_map(|it| it.problem.clone());
+        problems.chain(self.strays.iter().map(stray))
     }
 
     pub(super) async fn look(&mut self, manager: &Manager) -> Result<()> {
@@ -75,7 +81,7 @@ impl Supplier {
             |it: &Machine| it.shown.phase == MachinePhase::Serving && self.stock.listed(&it.shown).is_some();
         let is_due = self.quiet_rounds == 0 || self.stock.offer.is_none();
         self.is_fresh = false;
-        if Instant::now() < self.not_before {
+        if !self.backoff.has_passed() {
             return Ok(());
         }
         if is_due || !present.iter().all(is_settled) {
@@ -84,7 +90,7 @@ impl Supplier {
         // After the listing, so that a broken template keeps no host from being returned.
         if is_due && self.is_fresh {
             let offer = self.provider.offer().await;
-            self.stock.offer = offer.map_err(|failure| self.back_off(&failure)).ok();
+            self.stock.offer = offer.map_err(|failure| self.backoff.after(&failure)).ok();
         }
         if self.is_fresh || !is_due {
             self.quiet_rounds = (self.quiet_rounds + 1) % QUIET_ROUNDS;
@@ -94,23 +100,27 @@ impl Supplier {
 
     async fn list(&mut self, manager: &Manager) {
         match self.provider.machines(&manager.identity.id).await {
-            Ok(machines) => (self.stock.machines, self.is_fresh) = (machines, true),
-            Err(failure) => self.back_off(&failure),
+            Ok(machines) => (self.stock.machines, self.stock.is_listed, self.is_fresh) = (machines, true, true),
+            Err(failure) => self.backoff.after(&failure),
         }
     }
 
-    /// Stops at the first failure.
+    /// A launch that fails ends the round. A termination that fails holds up nothing else.
     pub(super) async fn act(&mut self, manager: &Manager) -> Result<()> {
         let acts = manager.settings.fleet_size.mode == SizingMode::Act;
         let mut due = machines::recent(&mut *manager.store.read().await?, Timestamp(i64::MAX)).await?;
         due.retain(|it| acts && matches!(it.shown.phase, MachinePhase::Launching | MachinePhase::Returning));
-        if !due.is_empty() && !self.is_fresh && Instant::now() >= self.not_before {
+        if !due.is_empty() && !self.is_fresh && self.backoff.has_passed() {
             self.list(manager).await;
         }
         if !self.is_fresh {
             return Ok(());
         }
         due.extend(self.latecomers(manager).await?.into_iter().filter(|_| acts));
+        self.stubborn.retain(|host, _| due.iter().any(|it| it.shown.host == *host));
+        due.retain(|it| self.stubborn.get(&it.shown.host).is_none_or(Backoff::has_passed));
+        // So that one launch that keeps failing is not always the first.
+        due.shuffle(&mut rand::rng());
         due.sort_by_key(|it| it.shown.phase == MachinePhase::Launching);
         for mut machine in due {
             let next = match machine.shown.phase {
@@ -120,9 +130,13 @@ impl Supplier {
             let (phase, reason) = match next {
                 Ok(Some(next)) => next,
                 Ok(None) => continue,
-                Err(failure) => {
-                    self.back_off(&failure);
+                Err(failure) if machine.shown.phase == MachinePhase::Launching => {
+                    self.backoff.after(&failure);
                     return Ok(());
+                }
+                Err(failure) => {
+                    self.stubborn.entry(machine.shown.host).or_default().after(&failure);
+                    continue;
                 }
             };
             let mut db = manager.store.write().await?;
@@ -130,7 +144,7 @@ impl Supplier {
             db.commit().await?;
         }
         if self.stock.offer.is_some() {
-            (self.problem, self.pause) = (None, FIRST_PAUSE);
+            self.backoff = Backoff::default();
         }
         Ok(())
     }
@@ -189,13 +203,5 @@ impl Supplier {
         };
         let is_news = machine.phase != MachinePhase::Returned || !machine.reason.ends_with(&outcome);
         Ok(is_news.then(|| (MachinePhase::Returned, format!("{} {outcome}", machine.reason))))
-    }
-
-    fn back_off(&mut self, failure: &Failure) {
-        tracing::warn!(%failure, "the provider failed, and will be asked again");
-        metrics::counter!("tidepool_provider_failures_total").increment(1);
-        // Fleets that share an account must not all come back at once.
-        self.not_before = Instant::now() + self.pause.mul_f64(rand::random_range(0.5..1.0));
-        (self.problem, self.pause) = (Some(failure.to_string()), (self.pause * 2).min(LONGEST_PAUSE));
     }
 }

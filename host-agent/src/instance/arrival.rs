@@ -79,7 +79,7 @@ impl Owner {
 
     fn take_over(&self, passage: &Passage, done: bool) -> io::Result<()> {
         if done {
-            self.host.volumes.promote_spare(&self.id, passage.epoch)?;
+            self.host.volumes.promote_spare(&self.id, passage.epoch, true)?;
         }
         match self.host.driver.live().filter(|_| self.presence().any()) {
             Some(live) if done => live.resume(&self.id)?.map_err(io::Error::other),

@@ -15,7 +15,7 @@ use tokio_util::io::SyncIoBridge;
 
 use super::departure::is_called_off;
 use super::{Owner, RETRY_EVERY};
-use crate::parcel;
+use crate::parcel::{self, Pace};
 use crate::peers::{Approach, PIPE};
 
 /// Only the fleet manager starts the engine on the copy, so nothing is handed over once that has been away this long.
@@ -54,13 +54,15 @@ impl Owner {
         let lock = block_in_place(|| host.volumes.claim(id, assignment.epoch, assignment.has_data))?;
         let volume = host.volumes.path(id);
         let size = block_in_place(|| parcel::size(&volume))?;
-        let ((reader, writer), bandwidth) = (tokio::io::duplex(PIPE), passage.bandwidth);
+        let (deadline, (reader, writer)) = (*self.order.rules.moves.copy_deadline, tokio::io::duplex(PIPE));
+        // The rest of the time is for reading the copy back.
+        let pace = Pace { most: passage.bandwidth, least: size.times(2.0 / deadline.as_secs_f64()) };
         let (writer, packed, given_up) = (SyncIoBridge::new(writer), volume.clone(), cancelled.clone());
-        let packing = spawn_blocking(move || parcel::pack(&packed, writer, bandwidth));
+        let packing = spawn_blocking(move || parcel::pack(&packed, writer, pace));
         let printing = spawn_blocking(move || parcel::fingerprint(&volume, || given_up.load(Ordering::Relaxed)));
         let delivery = Delivery { passage: passage.number, bytes: size.0 };
         let theirs = tokio::select! {
-            theirs = host.peers.deliver(id, passage, delivery, reader, *self.order.rules.moves.copy_deadline) => theirs,
+            theirs = host.peers.deliver(id, passage, delivery, reader, deadline) => theirs,
             _ = orders.wait_for(|order| is_called_off(order, passage)) => Err(io::Error::other("it was called off")),
         };
         cancelled.store(theirs.is_err(), Ordering::Relaxed);
@@ -102,7 +104,7 @@ impl Owner {
                 reply.send(block_in_place(|| self.receive_volume(passage, Bytes(delivery.bytes), archive))).ok();
             }
             Some(Approach::Handover(Handover { passage: number, done }, reply)) if number == passage.number => {
-                let promote = || self.host.volumes.promote_spare(&self.id, passage.epoch);
+                let promote = || self.host.volumes.promote_spare(&self.id, passage.epoch, assignment.has_data);
                 reply.send(if done { block_in_place(promote) } else { Ok(()) }).ok();
             }
             _ => {}
@@ -114,6 +116,8 @@ impl Owner {
         let (volumes, must_stay_free) = (&self.host.volumes, self.order.rules.fleet.min_free_disk);
         self.take_up(passage)?;
         volumes.make_spare(&self.id, passage)?;
+        // Otherwise a later copy to another host of this domain could be written into, if this one stalls.
+        let _lock = volumes.lock(&self.id)?;
         if volumes.free_space() < size + must_stay_free {
             return Err(io::Error::other(format!("it has no space for {size}, with {must_stay_free} left free")));
         }

@@ -188,7 +188,7 @@ impl Owner {
         let (volumes, mut departed) = (&self.host.volumes, false);
         if let Some(assignment) = self.order.assignment.as_mut().filter(|_| !self.order.shutting_down) {
             if assignment.epoch > 0 && self.link.is_none() {
-                volumes.promote_spare(&self.id, assignment.epoch)?;
+                volumes.promote_spare(&self.id, assignment.epoch, assignment.has_data)?;
             }
             match &assignment.passage {
                 Some(passage) if passage.to != self.host.peers.own_id => {

@@ -59,7 +59,7 @@ pub struct HostShape {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct WhatIf {
-    /// 0.3 is 30% more instances, like the present ones.
+    /// 0.3 is 30% more demand, from more instances like the present ones.
     pub growth: Option<f64>,
     pub new_tenant: Option<NewTenant>,
     /// The policy's, in place of its usual one.
@@ -147,6 +147,8 @@ pub struct Plan {
     pub forecast: Option<PlanForecast>,
     /// Why there is no forecast.
     pub no_forecast: Option<String>,
+    /// What may make the answer wrong.
+    pub warnings: Vec<String>,
     pub assumptions: Vec<String>,
     pub replayed_seconds: f64,
     /// The peaks of demand in equal parts of the replay.

@@ -7,7 +7,8 @@ use tidepool_model::settings::{DriverKind, Settings};
 
 use super::Subject;
 use super::search::{HOURS_A_MONTH, ORDERS};
-use crate::report::percent;
+use crate::Workload;
+use crate::report::{in_words, percent};
 
 pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
     let workload = &subject.workload;
@@ -37,10 +38,9 @@ pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
         Some(loss),
         Some(format!(
             "{} of load was replayed under the policy {}, in {ORDERS} orders of placing. Each must meet the service level.",
-            Span(length),
+            in_words(length),
             fleet.policy
         )),
-        has(length < *Span::days(7), "That is less than a week, and may miss the usual peaks.".into()),
         Some(format!(
             "One ACU is {} and {} vCPU. A host's ACU are what instances may reserve, after overhead.",
             acu.memory, acu.cpu
@@ -56,7 +56,7 @@ pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
         ),
         has(
             request.what_ifs.iter().any(|it| it.growth.is_some()),
-            "Growth is more instances, each the twin of a present one.".into(),
+            "Growth is more instances, twins of present ones, with that much more demand.".into(),
         ),
         has(
             request.what_ifs.iter().any(|it| it.new_tenant.is_some()),
@@ -69,4 +69,24 @@ pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
         )),
     ];
     general.into_iter().flatten().chain(subject.assumptions.iter().cloned()).collect()
+}
+
+/// What may make the answer wrong.
+pub(super) fn warnings(workload: &Workload) -> Vec<String> {
+    let length = workload.time_of(workload.steps());
+    let is_short = length + *Span::seconds(3600) < *Span::days(7);
+    let mut warnings =
+        Vec::from_iter(is_short.then(|| "less than a week was replayed, which may miss the usual peaks".to_owned()));
+    if let Some((wrap, unused)) = workload.wrapping() {
+        let lost = if unused < *Span::seconds(3600) {
+            String::new()
+        } else {
+            format!(", and its last {} are left out", in_words(unused))
+        };
+        warnings.push(format!("the trace begins again after {}{lost}", in_words(wrap)));
+        if workload.shape.copies > 1 && !workload.shape.shift.is_zero() {
+            warnings.push("shifted copies hide any trend, so the forecast is of a made-up past".into());
+        }
+    }
+    warnings
 }

@@ -14,6 +14,8 @@ use self::search::Search;
 use crate::{Error, Replay, Shape, Workload, ensure, in_parallel, whole};
 
 const CHART_POINTS: usize = 336;
+/// Each takes its own memory.
+const LOADS_AT_ONCE: usize = 2;
 /// Of the work for one load, roughly: its sizing beside the search for one shape.
 const SIZING_WORK: f64 = 1.0;
 
@@ -90,15 +92,15 @@ pub fn plan(subject: Subject, request: &PlanRequest, threads: usize, watch: &Wat
     };
 
     let as_it_is = prepare(subject.workload.clone())?;
-    let mut options = search(&as_it_is, WhatIf::default())?;
-    let cost = |option: &&PlanOption| option.monthly_cost.unwrap_or_default();
-    let serving = options.iter().filter(|option| option.recommended_hosts.is_some());
-    let best = serving.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(&options[0]).clone();
-    let forecast = runway::forecast(&subject, request, &as_it_is, &options, &best)?;
-    for what_if in &request.what_ifs {
+    let loads: Vec<_> = [WhatIf::default()].into_iter().chain(request.what_ifs.iter().copied()).collect();
+    let options = in_parallel(threads.min(LOADS_AT_ONCE), &loads, |what_if| {
         let changed = changes_load(&what_if).then(|| prepare(changed(&subject.workload, what_if)?)).transpose()?;
-        options.extend(search(changed.as_ref().unwrap_or(&as_it_is), *what_if)?);
-    }
+        search(changed.as_ref().unwrap_or(&as_it_is), *what_if)
+    })?;
+    let cost = |option: &&PlanOption| option.monthly_cost.unwrap_or_default();
+    let serving = options[0].iter().filter(|option| option.recommended_hosts.is_some());
+    let best = serving.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or(&options[0][0]).clone();
+    let forecast = runway::forecast(&subject, request, &as_it_is, &options[0], &best)?;
 
     let parts = as_it_is.demand.chunks(as_it_is.demand.len().div_ceil(CHART_POINTS));
     Ok(Plan {
@@ -106,9 +108,10 @@ pub fn plan(subject: Subject, request: &PlanRequest, threads: usize, watch: &Wat
         shape: best.shape,
         lower_bound_hosts: best.lower_bound_hosts,
         recommended_hosts: best.recommended_hosts,
-        options,
+        options: options.concat(),
         no_forecast: forecast.as_ref().err().cloned(),
         forecast: forecast.ok(),
+        warnings: assumptions::warnings(&subject.workload),
         assumptions: assumptions::of(&subject, request),
         replayed_seconds: subject.workload.time_of(subject.workload.steps()).as_secs_f64(),
         demand_acu: parts.map(|steps| steps.iter().copied().fold(0.0, f64::max)).collect(),

@@ -1,5 +1,7 @@
 //! The fewest hosts of one shape for one load: Borg's cell compaction.
 
+use std::collections::BTreeMap;
+
 use tidepool_model::Acu;
 use tidepool_model::api::{HostShape, NewTenant, PlanOption, PlanRequest, WhatIf};
 use tidepool_model::settings::SizingMode;
@@ -54,16 +56,19 @@ impl Search<'_> {
         // With twice the hosts for every maximum, or one each, more would not help.
         let most = (2 * at_maximum as usize).clamp(1, replay.workload.instances().min(MOST_HOSTS));
         let most = u32::try_from(most).unwrap_or(u32::MAX);
+        let mut tried = BTreeMap::new();
         let mut attempt = |hosts, seed| {
+            if let Some(known) = tried.get(&(hosts, seed)) {
+                return Ok(Option::clone(known));
+            }
             replays += 1.0;
             progress(1.0 - (-2.0 * replays / USUAL_REPLAYS).exp())?;
-            self.attempt(hosts, size, seed)
+            self.attempt(hosts, size, seed).inspect(|summary| _ = tried.insert((hosts, seed), summary.clone()))
         };
         let mut from = fewest(lower_bound, most, |hosts| attempt(hosts, 0).map(|summary| summary.is_some()))?;
         let (mut found, mut stride) = (None, 0);
         while let Some(hosts) = from.filter(|_| found.is_none()) {
-            // The first order is the likeliest to pass, and so comes last.
-            let summaries = (0..ORDERS).rev().map(|seed| attempt(hosts, seed).transpose());
+            let summaries = (0..ORDERS).map(|seed| attempt(hosts, seed).transpose());
             found = summaries.collect::<Option<Result<Vec<_>, _>>>().transpose()?.map(|all| (hosts, all));
             stride += 1;
             from = (hosts < most).then(|| most.min(hosts + 1 + stride / 8 * stride));
@@ -107,6 +112,7 @@ impl Search<'_> {
         let (hosts, in_place, unserved) = (worst.hosts, percent(worst.in_place_ratio), percent(unserved));
         let cause = match worst.waits() {
             _ if largest > size => format!(" An instance needs {largest} ACU, and a host has {size}."),
+            _ if worst.pending_at_end > 0 => format!(" Instances that found no host: {}.", worst.pending_at_end),
             waits if waits.is_empty() => String::new(),
             waits => format!(" Scale-ups waited: {waits}."),
         };

@@ -94,6 +94,54 @@ fn each_what_if_changes_the_answer() {
     assert_eq!(plan.options[3].what_if.as_deref(), Some("50% growth, new tenant of 2 x 15 ACU"));
 }
 
+/// For an hour, on hosts of 256.
+fn of_sizes(sizes: &[f32], what_if: WhatIf) -> Vec<PlanOption> {
+    let one = |acu: &f32| Series { max: Some(*acu), ..line(1, 1, *acu, *acu).series.remove(0) };
+    let trace = Trace { series: sizes.iter().map(one).collect(), ..Trace::default() };
+    let request =
+        PlanRequest { shapes: vec![shape("large", 256.0, 1.0)], what_ifs: vec![what_if], ..PlanRequest::default() };
+    ask(subject(trace, Some(Span::seconds(3600))), &request).options
+}
+
+#[test]
+fn a_few_large_instances_grow_in_proportion_leave_room_for_a_new_one_and_are_packed_whole() {
+    let skewed = [200.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0];
+    for growth in [0.3, 0.5, 1.25] {
+        let grown = of_sizes(&skewed, WhatIf { growth: Some(growth), ..WhatIf::default() })[1].peak_demand_acu;
+        assert!((grown - 209.0 * (1.0 + growth)).abs() <= 0.5, "{growth}: {grown}");
+    }
+    let large = WhatIf { new_tenant: Some(NewTenant { instances: 1, acu: 230.0 }), ..WhatIf::default() };
+    assert_eq!(of_sizes(&skewed, large)[1].recommended_hosts, Some(2));
+    assert_eq!(of_sizes(&[130.0; 6], large)[0].at_maximum_hosts, 6);
+}
+
+#[test]
+fn a_history_has_the_short_peaks_and_not_the_hours_of_a_long_gap() {
+    let history = |samples: Vec<(u32, f32)>| {
+        let samples =
+            samples.into_iter().map(|(at, acu)| Sample { at: at.into(), used: [acu, 0.0, 0.0, 0.0] }).collect();
+        let trace = Trace { series: vec![Series { samples, ..Series::default() }], ..Trace::default() };
+        subject(trace, Some(Span::seconds(60))).history.hours().map(|(_, peak)| peak).collect::<Vec<_>>()
+    };
+    assert_eq!(
+        history((0..120).map(|minute| (minute * 60, if minute % 60 == 32 { 100.0 } else { 10.0 })).collect()),
+        [100.0; 2]
+    );
+    assert_eq!(history(vec![(0, 1.0), (12 * 86_400, 2.0)]).len(), 0);
+    assert_eq!(history((0..24).chain(216..240).map(|hour| (hour * 3600, 1.0)).collect()).len(), 48);
+}
+
+#[test]
+fn a_plan_warns_of_the_days_that_shifted_copies_leave_out() {
+    let settings = simulated_defaults().unwrap().settings().unwrap();
+    let shape = Shape { copies: 2, shift: *Span::days(1), ..Shape::default() };
+    let warnings = assumptions::warnings(&Workload::new(line(1, 20, 1.0, 2.0), shape, &settings).unwrap());
+    assert_eq!(
+        (warnings[0].as_str(), warnings.len()),
+        ("the trace begins again after 14 days, and its last 6 days are left out", 2)
+    );
+}
+
 #[test]
 fn a_growing_fleet_runs_out_on_the_day_that_its_trend_says() {
     // 40 ACU at first, and 2 more each day. One host of 120 is full on about the 40th day.

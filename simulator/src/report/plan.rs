@@ -7,10 +7,20 @@ use tidepool_model::api::{ForecastDay, Plan, PlanForecast, PlanOption, Runway};
 use tidepool_model::{Span, Timestamp};
 
 use super::charts::{self, Chart};
-use super::{Failure, percent};
+use super::{Failure, in_words, percent};
 
-pub const PLAN_COLUMNS: [&str; 9] =
-    ["LOAD", "SHAPE", "LOWER BOUND", "SERVING", "RECOMMENDED", "A MONTH", "AT MAXIMUM", "A MONTH", "IN PLACE"];
+pub const PLAN_COLUMNS: [&str; 10] = [
+    "LOAD",
+    "SHAPE",
+    "PEAK ACU",
+    "LOWER BOUND",
+    "SERVING",
+    "RECOMMENDED",
+    "A MONTH",
+    "AT MAXIMUM",
+    "A MONTH",
+    "IN PLACE",
+];
 const AS_IT_IS: &str = "as it is";
 
 fn or_dash(value: Option<impl ToString>) -> String {
@@ -26,7 +36,12 @@ fn money(sum: f64) -> String {
     digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect::<Vec<_>>().join(",")
 }
 
+/// A trace whose times count from its own start has no dates.
 fn date(time: Timestamp) -> String {
+    let day = time.since(Timestamp(0)).as_secs() / 86_400;
+    if day < 3650 {
+        return format!("day {}", day + 1);
+    }
     time.to_string().split('T').next().unwrap_or_default().to_owned()
 }
 
@@ -69,9 +84,11 @@ fn running_out(forecast: &PlanForecast, fleet: &Runway) -> String {
 
 /// Names and values.
 pub fn plan_lines(plan: &Plan) -> Vec<(&'static str, String)> {
-    let length = Span(Duration::try_from_secs_f64(plan.replayed_seconds).unwrap_or_default());
-    let mut lines =
-        vec![("recommended", answer(plan)), ("replayed", format!("{} instances for {length}", plan.instances))];
+    let length = in_words(Duration::try_from_secs_f64(plan.replayed_seconds).unwrap_or_default());
+    let mut lines = vec![
+        ("recommended", answer(plan)),
+        ("replayed", format!("{} instance{} for {length}", plan.instances, if plan.instances == 1 { "" } else { "s" })),
+    ];
     if let Some(best) = best(plan) {
         lines.push((
             "lower bound",
@@ -90,15 +107,17 @@ pub fn plan_lines(plan: &Plan) -> Vec<(&'static str, String)> {
     }
     let problem = |it: &PlanOption| Some(("unmet", format!("{}, {}: {}", it.shape, load(it), it.problem.as_ref()?)));
     lines.extend(plan.options.iter().filter_map(problem));
+    lines.extend(plan.warnings.iter().map(|warning| ("warning", warning.clone())));
     lines
 }
 
 /// Under `PLAN_COLUMNS`.
-pub fn plan_rows(plan: &Plan) -> Vec<[String; 9]> {
+pub fn plan_rows(plan: &Plan) -> Vec<[String; 10]> {
     let row = |option: &PlanOption| {
         [
             load(option).to_owned(),
             option.shape.clone(),
+            option.peak_demand_acu.to_string(),
             option.lower_bound_hosts.to_string(),
             or_dash(option.serving_hosts),
             or_dash(option.recommended_hosts),
@@ -139,7 +158,7 @@ struct Page<'a> {
     plan: &'a Plan,
     answer: String,
     lines: Vec<(&'static str, String)>,
-    rows: Vec<[String; 9]>,
+    rows: Vec<[String; 10]>,
     shapes: Vec<Bars<'a>>,
     demand: String,
     forecast: Option<String>,

@@ -6,7 +6,6 @@ mod script;
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 use std::process::Command;
 
 pub use moto::{Moto, texts};
@@ -108,14 +107,15 @@ impl Rig {
         fs::create_dir_all(&bin).unwrap();
         std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_tidepool"), bin.join("tidepool")).unwrap();
         // Functions, since a test may not change this machine's services, or listen on its address.
-        let boot = r#"hostname() { echo "127.0.0.1 10.0.0.9 "; }; systemctl() { echo "$4"; }; base64 -d user-data >join; . ./join"#;
+        let boot = r#"hostname() { echo "127.0.0.1 10.0.0.9 "; }; tee() { cat >"${1##*/}"; }; systemctl() { echo "$4"; }
+                      base64 -d user-data >join; . ./join"#;
         let path = format!("{}:/usr/bin:/bin:/usr/sbin", bin.display());
         let joined =
             Command::new("sh").args(["-c", boot]).current_dir(dir).env_clear().env("PATH", &path).output().unwrap();
         assert!(joined.status.success(), "{joined:?}");
         assert_eq!(dir.join("machine/fleet.token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
-        let unit = fs::read_to_string(Path::new(String::from_utf8(joined.stdout).unwrap().trim())).unwrap();
+        let unit = fs::read_to_string(dir.join(String::from_utf8(joined.stdout).unwrap().trim())).unwrap();
         let mut words = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap().split_whitespace();
         let mut agent = Command::new(words.next().unwrap());
         Daemon::start(agent.args(words).env_clear().env("PATH", path), &dir.join("agent.log"), Signal::SIGUSR1)

@@ -3,12 +3,12 @@
 mod emptying;
 mod need;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use tidepool_forecast::{Forecast, HOUR};
 use tidepool_model::settings::FleetSize;
-use tidepool_model::{Acu, Choice, HostId, Timestamp};
+use tidepool_model::{Acu, Bytes, Choice, HostId, InstanceId, Timestamp};
 
 use self::need::Need;
 use crate::Fleet;
@@ -22,8 +22,12 @@ pub struct Supply<'a> {
     pub host_size: Acu,
     /// Hosts that have been asked for, and have not joined.
     pub booting: u32,
+    /// Those that have left the fleet, and have not been terminated.
+    pub returning: u32,
     /// The hosts that this loop is draining.
     pub emptying: &'a [HostId],
+    /// The volumes of deleted clusters, on each host that has the only copy.
+    pub retained: &'a BTreeMap<HostId, Vec<Bytes>>,
     pub may_return: &'a (dyn Fn(&HostId) -> bool + Sync),
     /// In the last hour.
     pub added: u32,
@@ -51,6 +55,8 @@ pub struct Advice {
 pub struct Sizer {
     pub forecast: Option<Forecast>,
     watching_since: Option<Timestamp>,
+    /// The pending instances that an empty host has been seen not to take.
+    unhelped: BTreeSet<InstanceId>,
     /// The ACU that were wanted within `return_after`, each more than all later ones.
     highs: VecDeque<(Timestamp, f64)>,
 }
@@ -73,7 +79,7 @@ impl Sizer {
     pub fn advise(&mut self, fleet: &mut Fleet, supply: &Supply<'_>) -> Advice {
         fleet.catch_up();
         let (now, limits, size) = (fleet.now, &fleet.settings.fleet_size, supply.host_size);
-        let need = Need::of(fleet, supply);
+        let need = Need::of(fleet, supply, &mut self.unhelped);
         let spare = f64::from(limits.spare_hosts) * size.as_f64() + need.for_swings;
         let with_room = |acu: f64| acu * (1.0 + limits.headroom) + spare;
         let coming = self.rise(now, now + *limits.boot + HOUR / 4);
@@ -144,7 +150,8 @@ fn grow(mut advice: Advice, lacking: u32, fleet: &Fleet, supply: &Supply<'_>) ->
     advice.keep.iter().for_each(|host| advice.reason += &format!("Keep {host}. "));
     let lacking = lacking - u32::try_from(advice.keep.len()).unwrap_or(lacking);
     // Silent and cordoned hosts are paid for too.
-    let paid_for = u32::try_from(fleet.host_index.len()).unwrap_or(u32::MAX).saturating_add(supply.booting);
+    let paid_for =
+        u32::try_from(fleet.host_index.len()).unwrap_or(u32::MAX).saturating_add(supply.booting + supply.returning);
     let under_ceiling = limits.max_hosts.map_or(u32::MAX, |most| most.saturating_sub(paid_for));
     let within_rate = limits.adds_per_hour.saturating_sub(supply.added);
     advice.add = lacking.min(under_ceiling).min(within_rate);
@@ -169,7 +176,7 @@ fn shrink(mut advice: Advice, surplus: f64, fleet: &Fleet, supply: &Supply<'_>) 
     } else if supply.emptying.len() >= advice.hosts.div_ceil(HOSTS_TO_EACH_EMPTYING) as usize {
         advice.reason += "Another host is spare, and waits until one has been emptied.";
     } else {
-        let (host, choice) = fleet.cheapest_to_empty(surplus, supply.may_return);
+        let (host, choice) = fleet.cheapest_to_empty(surplus, supply);
         advice.reason += &match &host {
             Some(host) => format!("Empty {host}, which is the cheapest to empty, and return it."),
             None => format!("A host is spare, but none can be emptied: {}.", choice.summary()),

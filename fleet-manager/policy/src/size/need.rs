@@ -1,9 +1,11 @@
 //! What the instances need of the hosts that take instances.
 
-use tidepool_model::Acu;
+use std::collections::BTreeSet;
+
+use tidepool_model::{Acu, InstanceId};
 
 use super::Supply;
-use crate::{Fleet, Instance, Schedule};
+use crate::{Fleet, Purpose, Schedule};
 
 #[derive(Default)]
 pub(super) struct Need {
@@ -21,9 +23,9 @@ pub(super) struct Need {
 }
 
 impl Need {
-    pub fn of(fleet: &Fleet, supply: &Supply<'_>) -> Self {
+    pub fn of(fleet: &Fleet, supply: &Supply<'_>, unhelped: &mut BTreeSet<InstanceId>) -> Self {
         let mut need = Self { smallest_host: f64::MAX, ..Self::default() };
-        let (hot, mut largest_empty) = (fleet.settings.fleet.hot_threshold, Acu::ZERO);
+        let (hot, mut largest_empty) = (fleet.settings.fleet.hot_threshold, None::<usize>);
         for index in fleet.present_hosts() {
             // What is moving counts on its destination.
             let (host, load) = (&fleet.hosts[index], fleet.remaining(index));
@@ -36,8 +38,9 @@ impl Need {
             if host.takes_instances() {
                 (need.open_hosts, need.open_acu) = (need.open_hosts + 1, need.open_acu + host.size.as_f64());
                 need.smallest_host = need.smallest_host.min(host.size.as_f64());
-                if fleet.tallies[index].load.reserved == Acu::ZERO {
-                    largest_empty = largest_empty.max(host.size);
+                let is_larger = largest_empty.is_none_or(|other| fleet.hosts[other].size < host.size);
+                if fleet.tallies[index].load.reserved == Acu::ZERO && is_larger {
+                    largest_empty = Some(index);
                 }
             }
         }
@@ -47,13 +50,21 @@ impl Need {
         let room_for = |swing: Acu| swing.min(size).as_f64() * (weight * swing.share_of(size).powi(2)).min(1.0);
         need.for_swings = fleet.outlook.as_ref().map_or(0.0, |outlook| outlook.swings().map(room_for).sum());
 
-        // What an empty host has not taken is pending for some other reason than room.
-        let would_take = |it: &&Instance| {
-            let is_shared = |domain| fleet.staying.get(domain).is_some_and(|hosts| *hosts > 1);
-            (largest_empty + Acu::from_milli(1)..=supply.host_size).contains(&it.reserved)
-                && it.storage_domain.as_ref().is_none_or(is_shared)
-        };
-        let mut sizes: Vec<_> = fleet.homeless().filter(would_take).map(|it| it.reserved).collect();
+        // What an empty host does not take is pending for some other reason than room, and another would not help.
+        let still_unhelped = std::mem::take(unhelped);
+        let mut sizes = Vec::new();
+        for (index, instance) in fleet.homeless() {
+            let empty = largest_empty.filter(|host| fleet.hosts[*host].size >= instance.reserved);
+            let is_local =
+                instance.storage_domain.as_ref().is_some_and(|it| fleet.staying.get(it).is_none_or(|hosts| *hosts < 2));
+            if still_unhelped.contains(&instance.id)
+                || empty.is_some_and(|host| fleet.admit(index, host, Purpose::Placement).is_err())
+            {
+                unhelped.insert(instance.id.clone());
+            } else if empty.is_none() && !is_local && (Acu::STEP..=supply.host_size).contains(&instance.reserved) {
+                sizes.push(instance.reserved);
+            }
+        }
         sizes.sort_unstable();
         let mut room = Acu::ZERO;
         for size in sizes {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidepool_forecast::{HOUR, History, forecast};
@@ -15,6 +16,7 @@ struct Case {
     sizer: Sizer,
     booting: u32,
     emptying: Vec<HostId>,
+    retained: BTreeMap<HostId, Vec<Bytes>>,
     lately: u32,
 }
 
@@ -29,6 +31,7 @@ impl Case {
             sizer: Sizer::default(),
             booting: 0,
             emptying: Vec::new(),
+            retained: BTreeMap::new(),
             lately: 0,
         }
     }
@@ -43,7 +46,9 @@ impl Case {
         let supply = Supply {
             host_size: Acu::whole(20),
             booting: self.booting,
+            returning: 0,
             emptying: &self.emptying,
+            retained: &self.retained,
             may_return: &|host| host.as_str() != "h0",
             added: self.lately,
             emptied: self.lately,
@@ -104,6 +109,12 @@ fn a_pending_instance_gets_a_host_only_if_a_new_one_could_take_it() {
     assert_eq!(added(4, instance("huge", None, 21)), 0);
     assert_eq!(added(4, Instance { storage_domain: Some("gone".into()), ..instance("restored", None, 12) }), 0);
     assert_eq!(added(5, Instance { engine: EngineKind::Postgres, ..instance("new", None, 12) }), 0, "one is empty");
+
+    let mut case =
+        Case::of(2, [instance("a", Some(0), 1), Instance { engine: EngineKind::Postgres, ..instance("new", None, 1) }]);
+    case.now();
+    case.snapshot.hosts.pop();
+    assert_eq!(case.now().add, 0, "the host that did not help is not bought again");
 }
 
 #[test]
@@ -139,8 +150,15 @@ fn the_cheapest_host_that_may_go_and_whose_instances_fit_elsewhere_is_emptied() 
     zoned.snapshot.hosts[1].failure_domain = host(0).failure_domain;
     assert_eq!(zoned.emptied().unwrap(), "h1");
     let mut local = case();
-    (local.snapshot.hosts[2].storage_domain, local.snapshot.instances[2].volume) = ("own".into(), Bytes::gib(50));
+    (local.snapshot.hosts[2].storage_domain, local.snapshot.instances[2].volume) = ("own".into(), Bytes::gib(20));
     assert_eq!(local.emptied().unwrap(), "h3");
+    for (volumes, why) in
+        [(vec![Bytes::gib(50)], "copy_deadline (1)"), (vec![Bytes::gib(40); 3], "would not fit on the others (1)")]
+    {
+        let mut keeper = Case::of(2, []);
+        keeper.retained.insert(host(1).id, volumes);
+        assert!(keeper.emptied().unwrap_err().contains(why), "{why}");
+    }
 
     let mut lumpy = Case::of(5, (0..5).map(|on| instance(&format!("i{on}"), Some(on), 11)));
     assert!(lumpy.emptied().unwrap_err().contains("its instances would not fit on the others (4)"));
