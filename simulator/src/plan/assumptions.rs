@@ -7,7 +7,6 @@ use tidepool_model::settings::{DriverKind, Settings};
 
 use super::Subject;
 use super::search::{HOURS_A_MONTH, ORDERS};
-use crate::Workload;
 use crate::report::{in_words, percent};
 
 pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
@@ -72,11 +71,15 @@ pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
 }
 
 /// What may make the answer wrong.
-pub(super) fn warnings(workload: &Workload) -> Vec<String> {
+pub(super) fn warnings(Subject { workload, history, .. }: &Subject, replayed_peak: f64) -> Vec<String> {
     let length = workload.time_of(workload.steps());
     let is_short = length + *Span::seconds(3600) < *Span::days(7);
     let mut warnings =
         Vec::from_iter(is_short.then(|| "less than a week was replayed, which may miss the usual peaks".to_owned()));
+    let highest = history.hours().map(|(_, peak)| peak).fold(0.0, f64::max);
+    if highest > replayed_peak * 1.05 {
+        warnings.push(format!("the load reached {highest} ACU outside the days that were replayed"));
+    }
     if let Some((wrap, unused)) = workload.wrapping() {
         let lost = if unused < *Span::seconds(3600) {
             String::new()

@@ -111,7 +111,7 @@ pub fn plan(subject: Subject, request: &PlanRequest, threads: usize, watch: &Wat
         options: options.concat(),
         no_forecast: forecast.as_ref().err().cloned(),
         forecast: forecast.ok(),
-        warnings: assumptions::warnings(&subject.workload),
+        warnings: assumptions::warnings(&subject, as_it_is.peak_demand()),
         assumptions: assumptions::of(&subject, request),
         replayed_seconds: subject.workload.time_of(subject.workload.steps()).as_secs_f64(),
         demand_acu: parts.map(|steps| steps.iter().copied().fold(0.0, f64::max)).collect(),

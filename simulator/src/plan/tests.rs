@@ -132,14 +132,14 @@ fn a_history_has_the_short_peaks_and_not_the_hours_of_a_long_gap() {
 }
 
 #[test]
-fn a_plan_warns_of_the_days_that_shifted_copies_leave_out() {
+fn a_plan_warns_of_a_higher_peak_elsewhere_and_of_the_days_that_shifted_copies_leave_out() {
     let settings = simulated_defaults().unwrap().settings().unwrap();
     let shape = Shape { copies: 2, shift: *Span::days(1), ..Shape::default() };
-    let warnings = assumptions::warnings(&Workload::new(line(1, 20, 1.0, 2.0), shape, &settings).unwrap());
-    assert_eq!(
-        (warnings[0].as_str(), warnings.len()),
-        ("the trace begins again after 14 days, and its last 6 days are left out", 2)
-    );
+    let subject = Subject::of_trace(String::new(), Workload::new(line(1, 20, 2.0, 2.0), shape, &settings).unwrap());
+    let [higher, wrapped, _] = assumptions::warnings(&subject, 3.0).try_into().unwrap();
+    assert_eq!(higher, "the load reached 4 ACU outside the days that were replayed");
+    assert_eq!(wrapped, "the trace begins again after 14 days, and its last 6 days are left out");
+    assert_eq!(assumptions::warnings(&subject, 4.0).len(), 2);
 }
 
 #[test]
