@@ -80,7 +80,7 @@ pub async fn report(host: &Host, link: &FleetLink) -> Result<bool, LinkError> {
     });
     let report = HostReport { fleet_id, facts: host.facts.clone(), free_disk, instances, purged, volumes, journal };
     let receipt: Receipt = link.report(&report).await?;
-    host.books().contact = Some(Instant::now());
+    host.report_taken.notify_waiters();
     host.books().journal.acknowledge(receipt.acknowledged);
     Ok(synced)
 }

@@ -65,8 +65,6 @@ pub struct Books {
     pub slots: BTreeMap<InstanceId, Slot>,
     pub purged: BTreeSet<InstanceId>,
     pub volume_sizes: BTreeMap<InstanceId, Bytes>,
-    /// When the fleet manager last took a report.
-    pub contact: Option<Instant>,
 }
 
 pub struct Host {
@@ -79,6 +77,7 @@ pub struct Host {
     pub orders_stored: AtomicBool,
     /// Something has changed that the fleet manager should hear of soon.
     pub news: Notify,
+    pub report_taken: Notify,
     books: Mutex<Books>,
     unsettled: Notify,
     started: Instant,
@@ -114,13 +113,13 @@ impl Host {
             orders: watch::Sender::new(orders.clone()),
             orders_stored: AtomicBool::new(true),
             news: Notify::new(),
+            report_taken: Notify::new(),
             books: Mutex::new(Books {
                 ledger,
                 journal,
                 slots: BTreeMap::new(),
                 purged: BTreeSet::new(),
                 volume_sizes: BTreeMap::new(),
-                contact: None,
             }),
             unsettled: Notify::new(),
             started: Instant::now(),
@@ -144,8 +143,11 @@ impl Host {
         self.started.elapsed()
     }
 
-    pub fn since_contact(&self) -> Duration {
-        self.books().contact.map_or(Duration::MAX, |at| at.elapsed())
+    /// Sends a report now, and says whether one is taken in time.
+    pub async fn reaches_fleet_manager(&self, deadline: Duration) -> bool {
+        let taken = self.report_taken.notified();
+        self.news.notify_one();
+        tokio::time::timeout(deadline, taken).await.is_ok()
     }
 
     pub fn follow(self: &Arc<Self>, orders: Versioned<Orders>) {

@@ -145,7 +145,8 @@ fn the_example_configurations_load_and_the_reference_has_every_default() {
         let mut layers = Layers::default();
         layers.file(name, text).and_then(|()| layers.settings()).unwrap()
     };
-    let examples: Vec<_> = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().flatten().collect();
+    let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().flatten();
+    let examples: Vec<_> = files.filter(|file| file.path().extension().is_some_and(|it| it == "toml")).collect();
     assert!(examples.len() >= 3);
     for example in examples {
         load(&example.file_name().to_string_lossy(), &fs::read_to_string(example.path()).unwrap());

@@ -11,8 +11,8 @@ use tidepool_model::Bytes;
 use crate::support::*;
 
 const LOCAL: &str = "--hosts 2 --host-acu 4 --local-disks";
-/// A copy then takes some seconds.
-const SLOW: &str = "--set host.move_bandwidth=25MiB";
+/// A new volume is mostly holes, and the rest then takes some seconds.
+const SLOW: &str = "--set host.move_bandwidth=2MiB";
 
 fn volume_on(fleet: &Fleet, host: &str, database: &Database) -> PathBuf {
     fleet.dir.join("hosts").join(host).join("volumes").join(&database.instance)
@@ -140,7 +140,7 @@ fn a_copy_survives_a_crash_of_any_part() {
 
 #[test]
 fn the_source_runs_again_if_the_fleet_manager_is_away_when_the_copy_is_ready() {
-    let fleet = Fleet::start(&format!("{LOCAL} --set host.move_bandwidth=10MiB"));
+    let fleet = Fleet::start(&format!("{LOCAL} {SLOW}"));
     let shop = fleet.api.running("shop", 1.0, 1.0);
     let writer = Writer::start(&shop);
     drain(&fleet);

@@ -18,8 +18,8 @@ use super::{Owner, RETRY_EVERY};
 use crate::parcel::{self, Pace};
 use crate::peers::{Approach, PIPE};
 
-/// Only the fleet manager starts the engine on the copy, so nothing is handed over once that has been away this long.
-const OUT_OF_TOUCH: Duration = Duration::from_secs(3);
+/// Only the fleet manager starts the engine on the copy, so nothing is handed over unless that answers within this.
+const CONTACT_DEADLINE: Duration = Duration::from_secs(3);
 
 impl Owner {
     /// Tries once. Gives the time to wait before looking again.
@@ -76,7 +76,7 @@ impl Owner {
         if theirs? != ours? {
             return Err(io::Error::other(format!("the copy on {} differs from the volume", passage.to)));
         }
-        if host.since_contact() > OUT_OF_TOUCH {
+        if !host.reaches_fleet_manager(CONTACT_DEADLINE).await {
             return Err(io::Error::other("the fleet manager was away when the copy was ready"));
         }
         host.peers.hand_over(id, passage, false).await?;
