@@ -39,9 +39,19 @@ CREATE TABLE clusters (
     -- Lower case. Null once deleted, which frees the name.
     live_name              TEXT,
     engine                 TEXT NOT NULL,
+    -- The major version. Null until a host has the engine.
+    engine_version         TEXT,
     min_milli              BIGINT NOT NULL,
     max_milli              BIGINT NOT NULL,
     auto_pause_seconds     BIGINT,
+    readers                BIGINT NOT NULL,
+    synchronous            BIGINT NOT NULL,
+    max_reader_lag_seconds BIGINT NOT NULL,
+    storage_limit          BIGINT NOT NULL,
+    -- Null without a schedule.
+    backup_interval_seconds BIGINT,
+    backups_kept           BIGINT NOT NULL,
+    restored_from          TEXT,
     deletion_protection    BIGINT NOT NULL,
     allow_disruptive_moves BIGINT NOT NULL,
     database_name          TEXT NOT NULL,
@@ -49,6 +59,15 @@ CREATE TABLE clusters (
     password_hash          TEXT NOT NULL,
     gateway_group          TEXT NOT NULL,
     port                   BIGINT NOT NULL,
+    -- Kept from its first reader on.
+    reader_port            BIGINT,
+    writer                 TEXT NOT NULL,
+    -- Rises with each change. The next two are those at which a new password and a restart were last asked for.
+    revision               BIGINT NOT NULL,
+    password_revision      BIGINT NOT NULL,
+    restart_revision       BIGINT NOT NULL,
+    -- JSON: how far synchronous replication has got.
+    synchrony              TEXT NOT NULL,
     lifecycle              TEXT NOT NULL,
     created_ms             BIGINT NOT NULL,
     purge_after_ms         BIGINT,
@@ -57,6 +76,16 @@ CREATE TABLE clusters (
 CREATE INDEX clusters_by_tenant ON clusters (tenant, seq);
 -- A deleted cluster keeps its port for as long as it can be restored.
 CREATE UNIQUE INDEX clusters_by_port ON clusters (gateway_group, port) WHERE lifecycle <> 'purged';
+
+-- In PEM. The keys are sealed.
+CREATE TABLE certificates (
+    cluster       TEXT PRIMARY KEY REFERENCES clusters (id),
+    authority     TEXT NOT NULL,
+    authority_key TEXT NOT NULL,
+    host          TEXT NOT NULL,
+    leaf          TEXT NOT NULL,
+    leaf_key      TEXT NOT NULL
+);
 
 CREATE TABLE idempotency_keys (
     tenant        BIGINT NOT NULL REFERENCES tenants (seq),
@@ -80,11 +109,22 @@ CREATE TABLE hosts (
     metered_ms  BIGINT NOT NULL
 );
 
+-- Where each group's switchboard was last reported to be, so that charters are the same after a restart.
+CREATE TABLE gateways (
+    gateway_group TEXT PRIMARY KEY,
+    -- JSON.
+    switchboard   TEXT NOT NULL
+);
+
 CREATE TABLE instances (
     id             TEXT PRIMARY KEY,
     seq            BIGINT NOT NULL UNIQUE,
     cluster        TEXT NOT NULL REFERENCES clusters (id),
-    role           TEXT NOT NULL,
+    tier           BIGINT NOT NULL,
+    -- Live until it is retired from its cluster, and `lost` if a promotion did that.
+    lifecycle      TEXT NOT NULL,
+    lost           BIGINT NOT NULL,
+    purge_after_ms BIGINT,
     -- Null once its volume is gone.
     user_slot      BIGINT UNIQUE,
     storage_domain TEXT,
@@ -133,6 +173,27 @@ CREATE TABLE migrations (
 CREATE UNIQUE INDEX one_move_at_a_time ON migrations (instance) WHERE ended_ms IS NULL;
 CREATE INDEX migrations_by_end ON migrations (ended_ms);
 
+-- Changes of a cluster's writer.
+CREATE TABLE promotions (
+    seq           BIGINT PRIMARY KEY,
+    cluster       TEXT NOT NULL REFERENCES clusters (id),
+    kind          TEXT NOT NULL,
+    from_instance TEXT NOT NULL,
+    to_instance   TEXT NOT NULL,
+    -- An operator has said that the old writer's engine has stopped.
+    vouched       BIGINT NOT NULL,
+    phase         TEXT NOT NULL,
+    -- The cluster's, when the phase began.
+    revision      BIGINT NOT NULL,
+    reason        TEXT NOT NULL,
+    error         TEXT,
+    started_ms    BIGINT NOT NULL,
+    phase_ms      BIGINT NOT NULL,
+    ended_ms      BIGINT
+);
+CREATE UNIQUE INDEX one_promotion_at_a_time ON promotions (cluster) WHERE ended_ms IS NULL;
+CREATE INDEX promotions_by_cluster ON promotions (cluster, seq);
+
 -- The hosts that a provider has been asked for. A row is stored before the provider is called.
 CREATE TABLE machines (
     host           TEXT PRIMARY KEY,
@@ -146,6 +207,33 @@ CREATE TABLE machines (
     emptied_ms     BIGINT,
     spared_till_ms BIGINT
 );
+
+-- A backup outlives its cluster, so it has its own copy of what it needs from there.
+CREATE TABLE backups (
+    id             TEXT PRIMARY KEY,
+    seq            BIGINT NOT NULL UNIQUE,
+    tenant         BIGINT NOT NULL REFERENCES tenants (seq),
+    cluster        TEXT NOT NULL,
+    cluster_name   TEXT NOT NULL,
+    engine         TEXT NOT NULL,
+    engine_version TEXT NOT NULL,
+    scheduled      BIGINT NOT NULL,
+    state          TEXT NOT NULL,
+    error          TEXT,
+    -- In the store, and as the cluster's storage limit counted it.
+    size_bytes     BIGINT,
+    data_bytes     BIGINT,
+    -- Of its manifest, which has the digests of the rest.
+    digest         TEXT,
+    created_ms     BIGINT NOT NULL,
+    started_ms     BIGINT,
+    verified_ms    BIGINT,
+    -- When it is next to be made, checked or cleared out of the store. Null if never.
+    due_ms         BIGINT
+);
+CREATE INDEX backups_by_tenant ON backups (tenant, seq);
+CREATE INDEX backups_by_cluster ON backups (cluster, seq);
+CREATE INDEX backups_by_due ON backups (due_ms);
 
 -- What happened.
 

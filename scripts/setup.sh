@@ -57,6 +57,16 @@ install() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
 }
 
+# Its package would create a cluster of its own, and start it as a system service.
+install_postgresql() {
+    local settings=/etc/postgresql-common/createcluster.d status=0
+    as_root mkdir -p "$settings"
+    echo "create_main_cluster = false" | as_root tee "$settings/tidepool.conf" >/dev/null
+    install postgresql || status=$?
+    as_root rm "$settings/tidepool.conf"
+    return "$status"
+}
+
 need gcc command -v cc
 need libc6-dev test -e /usr/include/stdio.h
 if ! has_rust && ! command -v rustup >/dev/null; then
@@ -67,6 +77,8 @@ if [[ $purpose == run || $purpose == test || $purpose == bench ]]; then
     # The -core packages bring no system service.
     need mariadb-server-core command -v mariadbd
     need mariadb-client-core command -v my_print_defaults
+    need mariadb-backup command -v mariadb-backup
+    need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
 fi
 if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
     need qemu-system-x86 has_qemu
@@ -77,11 +89,13 @@ if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
     need nftables command -v nft
 fi
 if [[ $purpose == test ]]; then
-    need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
+    need mariadb-client command -v mariadb-dump
     need python3-venv python3 -c 'import ensurepip'
 fi
-if [[ $purpose == bench ]]; then
+if [[ $purpose == test || $purpose == bench ]]; then
     need sysbench command -v sysbench
+fi
+if [[ $purpose == bench ]]; then
     need haproxy command -v haproxy
 fi
 if [[ $purpose == lint ]]; then
@@ -99,6 +113,9 @@ if ((${#missing[@]})); then
     if [[ " ${missing[*]} " == *" qemu-system-x86 "* ]] && grep -qx VERSION_CODENAME=bookworm /etc/os-release; then
         add_backports
         install --target-release bookworm-backports qemu-system-x86
+    fi
+    if [[ " ${missing[*]} " == *" postgresql "* ]]; then
+        install_postgresql
     fi
     install "${missing[@]}"
 else
@@ -120,7 +137,7 @@ if [[ $purpose == test ]]; then
     # Where cargo lets tests keep things.
     moto="${CARGO_TARGET_DIR:-target}/tmp/moto"
     if ! cmp -s tests/ec2/requirements.txt "$moto/requirements.txt" || ! "$moto/bin/python" -c 'import moto'; then
-        echo "Installing moto, which stands in for EC2, into $moto."
+        echo "Installing moto, which stands in for EC2 and S3, into $moto."
         python3 -m venv --clear "$moto"
         "$moto/bin/python" -m pip install --quiet --disable-pip-version-check --requirement tests/ec2/requirements.txt
         cp tests/ec2/requirements.txt "$moto"

@@ -1,14 +1,18 @@
 //! Says what this machine can do, and how to mend what it cannot.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use serde::Serialize;
 use tidepool_cgroups::Group;
 use tidepool_host_agent::machine::{self, Means};
 use tidepool_host_agent::unenforced_warning;
 use tidepool_instance_manager::engine;
+use tidepool_model::EngineKind;
 use tidepool_model::api::{Host, HostState};
 use tidepool_model::settings::{DriverKind, Settings};
 use tidepool_platform::process::is_root;
+use tidepool_platform::tool;
 use tidepool_qemu::Installation;
 use tidepool_qemu::image::{self, Images};
 
@@ -43,10 +47,10 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut settings = arguments.sources.settings()?;
     settings.host.driver = arguments.driver.unwrap_or(settings.host.driver);
     let mut findings = match settings.host.driver {
-        DriverKind::Process => vec![("engine", engines(&settings)), ("users", users())],
+        DriverKind::Process => engines(&settings).into_iter().chain([("users", users())]).collect(),
         DriverKind::Qemu => vec![("qemu", qemu(&settings)), ("network", network()), ("image", image(&settings))],
     };
-    findings.push(("cgroups", cgroups()));
+    findings.extend([("cgroups", cgroups()), ("clients", clients())]);
     findings.extend(Means::find(&settings).map(|means| ("memory", memory(&settings, &means))));
     findings.extend(std::env::var_os("TIDEPOOL_URL").map(|_| ("fleet", fleet())));
     let checks: Vec<_> = findings
@@ -69,12 +73,48 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     Ok(())
 }
 
-fn engines(settings: &Settings) -> Finding {
+/// One engine is enough for a host.
+fn engines(settings: &Settings) -> Vec<(&'static str, Finding)> {
+    let found = match engine::installed(&settings.engines) {
+        Ok(found) => found,
+        Err(error) => return vec![("engine", Finding::Failed(error.to_string()))],
+    };
     let describe =
         |it: &engine::Installation| format!("{} {} at {}", it.engine.engine, it.engine.version, it.server.display());
-    match engine::installed(&settings.engines) {
-        Ok(found) => Finding::Ok(found.iter().map(describe).collect::<Vec<_>>().join("; ")),
-        Err(error) => Finding::Failed(error.to_string()),
+    let described = found.iter().map(describe).collect::<Vec<_>>().join("; ");
+    let of = |kind| found.iter().find(|it| it.engine.engine == kind);
+    let lacking = match (of(EngineKind::MariaDb), of(EngineKind::Postgres)) {
+        (None, _) => {
+            Some("MariaDB that Tidepool can run: install the package mariadb-server-core, or set engines.mariadb")
+        }
+        (_, None) => Some("PostgreSQL 15 or later: install the package postgresql, or set engines.postgres"),
+        _ => None,
+    };
+    let finding = match lacking {
+        Some(lacking) => Finding::Warning(format!("{described}. There is no {lacking}")),
+        None => Finding::Ok(described),
+    };
+    let copying = of(EngineKind::MariaDb).map(|mariadb| ("mariadb-backup", mariadb_backup(&mariadb.server)));
+    [("engine", finding)].into_iter().chain(copying).collect()
+}
+
+/// Only that of the server's own installation is used.
+fn mariadb_backup(server: &Path) -> Finding {
+    let dir = server.ancestors().nth(2).unwrap_or(Path::new("/")).join("bin");
+    match ["mariadb-backup", "mbstream"].into_iter().find(|name| !dir.join(name).is_file()) {
+        None => Finding::Ok("MariaDB clusters can have readers and backups".into()),
+        Some(missing) => Finding::Warning(format!(
+            "{missing} is not in {}, so MariaDB clusters can have no readers or backups: install the package \
+             mariadb-backup",
+            dir.display()
+        )),
+    }
+}
+
+fn clients() -> Finding {
+    match tool::command("psql", "postgresql-client").and(tool::command("mariadb", "mariadb-client-core")) {
+        Ok(_) => Finding::Ok("`tidepool cluster connect` has psql and mariadb".into()),
+        Err(error) => Finding::Warning(format!("{error}, for `tidepool cluster connect`")),
     }
 }
 

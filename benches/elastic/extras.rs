@@ -12,7 +12,7 @@ use serde_json::json;
 use tidepool_model::{Acu, Bytes};
 
 use crate::report::median;
-use crate::rig::{PAGE, RANGE, Rig, SHRINK_AFTER, SMALL_SET, pin_to_core, rows_in};
+use crate::rig::{RANGE, Rig, SHRINK_AFTER, SMALL_SET, pin_to_cores};
 use crate::schedule::{FALLEN_SET, full_rate};
 use crate::support::{Daemon, Database, eventually};
 use crate::sysbench::Load;
@@ -23,7 +23,7 @@ const WAKES: usize = 20;
 /// Both proxies share a core with the clients, so whatever one spends is missing from its rate.
 pub fn gateway(rig: &Rig, length: Duration) {
     rig.pin_and_wait(RANGE.max);
-    let engine_port: u16 = rig.database.connect().one("SELECT @@port");
+    let engine_port = rig.database.connect().engine_port();
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
     let config = format!(
         "defaults\n mode tcp\n timeout connect 5s\n timeout client 1m\n timeout server 1m\n\
@@ -61,9 +61,11 @@ pub fn gateway(rig: &Rig, length: Duration) {
 pub fn wake(rig: &Rig) {
     let api = &rig.fleet.api;
     // Several, so that they wait for their pauses together. They wake one at a time.
-    let clusters = ["a", "b", "c", "d", "e"].map(|name| api.running(name, 0.0, RANGE.max.as_f64()));
+    let range = json!({"min_acu": 0, "max_acu": RANGE.max});
+    let clusters = ["a", "b", "c", "d", "e"].map(|name| api.running_with(name, rig.database.engine, range.clone()));
     for cluster in &clusters {
-        cluster.connect().run("CREATE TABLE kept (id INT PRIMARY KEY) SELECT seq AS id FROM seq_1_to_10000");
+        cluster.connect().run("CREATE TABLE kept (id INT PRIMARY KEY)");
+        cluster.connect().run(&format!("INSERT INTO kept SELECT seq FROM {}", cluster.series(1, 10_000)));
         api.change(cluster, json!({"auto_pause_seconds": 5}));
     }
     let mut times = Vec::new();
@@ -93,7 +95,7 @@ pub fn manager(rig: &Rig, length: Duration) {
     rig.unpin();
     sleep(Duration::from_secs(3));
     let pid = rig.fleet.instance_manager(&rig.database);
-    pin_to_core(pid, 1);
+    pin_to_cores(pid, "1");
     let process = Process::new(pid.0).unwrap();
     let cpu = || {
         Duration::from_nanos(process.tasks().unwrap().map(|it| it.unwrap().schedstat().unwrap().sum_exec_runtime).sum())
@@ -120,7 +122,7 @@ pub fn shrinks(rig: &Rig, length: Duration) {
         rig.read_rows_in(FALLEN_SET);
         // A stretch that is scanned again while it is still cached would be hot itself.
         let mut cold =
-            [128..1088, 1088..2048].map(|mib| (rows_in(Bytes::mib(mib.start)), rows_in(Bytes::mib(mib.end))));
+            [128..1088, 1088..2048].map(|mib| (rig.rows_in(Bytes::mib(mib.start)), rig.rows_in(Bytes::mib(mib.end))));
         let mut read_again = Vec::new();
         thread::scope(|scope| {
             let load = Load { script, hot: FALLEN_SET, rate, length };
@@ -133,11 +135,11 @@ pub fn shrinks(rig: &Rig, length: Duration) {
                 rig.database.connect().run(&format!("SELECT SUM(k) FROM sbtest1 WHERE id BETWEEN {from} AND {to}"));
                 // As long as Tidepool's own sizing would wait.
                 sleep(SHRINK_AFTER.mul_f64(0.85));
-                let before = rig.counter("Innodb_pages_read");
+                let before = rig.bytes_read();
                 rig.pin_and_wait(Acu::from_milli(1500));
                 sleep(Duration::from_secs(2));
-                let pages = rig.counter("Innodb_pages_read") - before;
-                read_again.extend((!load.is_finished()).then(|| pages as f64 / (FALLEN_SET.0 / PAGE.0) as f64 * 100.0));
+                let read = rig.bytes_read() - before;
+                read_again.extend((!load.is_finished()).then(|| read.as_f64() / FALLEN_SET.as_f64() * 100.0));
             }
         });
         let mean = read_again.iter().sum::<f64>() / read_again.len() as f64;

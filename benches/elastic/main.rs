@@ -10,14 +10,17 @@ mod schedule;
 #[path = "../../tests/e2e/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
+mod switchover;
 mod sysbench;
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use clap::{Parser, ValueEnum};
+use tidepool_model::{Bytes, EngineKind};
 
 use self::baselines::Policy;
-use self::rig::Rig;
+use self::rig::{Rig, SMALL_SET};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Part {
@@ -28,11 +31,18 @@ enum Part {
     Wake,
     Gateway,
     Manager,
+    Switchover,
 }
 
 #[derive(Parser)]
 struct Arguments {
-    #[arg(long, value_delimiter = ',', default_value = "gateway,wake,manager,steps,schedule,steady,shrinks")]
+    #[arg(long, value_delimiter = ',', default_value = "mariadb,postgres")]
+    engine: Vec<EngineKind>,
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "switchover,gateway,wake,manager,steps,schedule,steady,shrinks"
+    )]
     parts: Vec<Part>,
     /// static-max always runs, since the others are measured against it.
     #[arg(long, value_delimiter = ',', default_value = "tidepool,static-min,neon,vpa")]
@@ -43,24 +53,37 @@ struct Arguments {
     /// Anything but 60 is only for trying the benchmark itself.
     #[arg(long, default_value_t = 60)]
     phase_seconds: u64,
+    /// The table that is scanned. Under 4 it loads sooner, and is not much larger than the largest cache.
+    #[arg(long, default_value_t = 4, value_parser = clap::value_parser!(u64).range(2..=16))]
+    table_gib: u64,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
 }
 
 fn main() {
-    let Arguments { parts, policies, rounds, phase_seconds, .. } = Arguments::parse();
+    let Arguments { engine: engines, parts, policies, rounds, phase_seconds, table_gib, .. } = Arguments::parse();
     let phase = Duration::from_secs(phase_seconds);
-    let rig = Rig::start(parts.contains(&Part::Schedule) || parts.contains(&Part::Shrinks));
-    for part in parts {
-        match part {
-            Part::Gateway => extras::gateway(&rig, phase / 12),
-            Part::Wake => extras::wake(&rig),
-            Part::Manager => extras::manager(&rig, phase / 3),
-            Part::Steps => ramp::steps(&rig),
-            Part::Shrinks => extras::shrinks(&rig, phase * 4),
-            Part::Steady => extras::steady(&rig, phase),
-            Part::Schedule => compare(&rig, &policies, rounds, phase),
+    let is_scanned = parts.contains(&Part::Schedule) || parts.contains(&Part::Shrinks);
+    let table = if is_scanned { Bytes::gib(table_gib) } else { SMALL_SET };
+    for engine in engines {
+        println!("## {engine}");
+        // It has a fleet of its own, and both cores.
+        if parts.contains(&Part::Switchover) {
+            switchover::waits(engine);
+        }
+        let rig = LazyCell::new(|| Rig::start(engine, table));
+        for part in &parts {
+            match part {
+                Part::Gateway => extras::gateway(&rig, phase / 12),
+                Part::Wake => extras::wake(&rig),
+                Part::Manager => extras::manager(&rig, phase / 3),
+                Part::Steps => ramp::steps(&rig),
+                Part::Shrinks => extras::shrinks(&rig, phase * 4),
+                Part::Steady => extras::steady(&rig, phase),
+                Part::Schedule => compare(&rig, &policies, rounds, phase),
+                Part::Switchover => {}
+            }
         }
     }
 }
@@ -79,7 +102,7 @@ fn compare(rig: &Rig, policies: &[Policy], rounds: usize, phase: Duration) {
         }
     }
     report::print(&runs);
-    let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/elastic.svg");
-    chart::draw(&runs, path).unwrap();
+    let path = format!("{}/elastic-{}.svg", env!("CARGO_TARGET_TMPDIR"), rig.database.engine);
+    chart::draw(&runs, &path).unwrap();
     println!("The chart is {path}");
 }

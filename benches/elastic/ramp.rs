@@ -8,7 +8,7 @@ use tidepool_model::Acu;
 use crate::report::median;
 use crate::rig::{RANGE, Rig, SMALL_SET};
 use crate::schedule::wait_until;
-use crate::sysbench::Load;
+use crate::sysbench::{Load, tally};
 
 const WATCHED: Duration = Duration::from_secs(3);
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -26,15 +26,11 @@ struct Look {
 pub struct Ramp(Vec<Look>);
 
 impl Ramp {
-    /// sysbench reports only each second, so the engine's own count of commits is read instead.
     pub fn watch(rig: &Rig, step_at: Instant) -> Self {
-        // No sooner: an open connection makes the instance manager look more often.
-        wait_until(step_at);
-        let mut session = rig.database.connect();
         let (mut next, mut looks) = (step_at, Vec::new());
         while next < step_at + WATCHED {
             wait_until(next);
-            let (commits, at) = (session.counter("Com_commit"), Instant::now());
+            let (commits, at) = (tally(rig.fleet.scratch()), Instant::now());
             looks.push(Look { seconds: (at - step_at).as_secs_f64(), commits, capacity: rig.capacity() });
             next = at + LOOK_EVERY;
         }
@@ -67,7 +63,7 @@ pub fn steps(rig: &Rig) {
         let ramp = thread::scope(|scope| {
             let ramp = scope.spawn(|| Ramp::watch(rig, at));
             wait_until(at);
-            Load::read_only(SMALL_SET, 0, WATCHED).run(&rig.database, rig.fleet.scratch());
+            Load::step(SMALL_SET, WATCHED).run(&rig.database, rig.fleet.scratch());
             ramp.join().unwrap()
         });
         let at_maximum = ramp.seconds_to_maximum();

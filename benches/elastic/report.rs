@@ -9,7 +9,7 @@ use crate::baselines::Policy;
 use crate::rig::{ACU, RANGE, SHRINK_AFTER};
 use crate::schedule::{Back, Run};
 
-/// The least that MariaDB has been seen to need beside its cache under load.
+/// The least that MariaDB has been seen to need beside its cache under load. PostgreSQL is held to the same.
 const ENGINE_OVERHEAD: Bytes = Bytes::mib(75);
 const PHASES: [&str; 4] = ["CPU step", "1 GiB hot", "100 MiB hot", "bursts"];
 

@@ -4,14 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
-use mysql::prelude::Queryable;
 use procfs::process::Process;
 use tidepool_model::Bytes;
 use tidepool_platform::now;
 
 use crate::baselines::{self, Policy, Second};
 use crate::ramp::Ramp;
-use crate::rig::{ACU, PAGE, RANGE, Rig, SHRINK_AFTER, SMALL_SET};
+use crate::rig::{ACU, RANGE, Rig, SHRINK_AFTER, SMALL_SET};
 use crate::sysbench::{Load, Outcome};
 
 const LARGE_SET: Bytes = Bytes::gib(1);
@@ -84,25 +83,25 @@ pub fn wait_until(moment: Instant) {
 
 fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Instant) -> Run {
     let second = || usize::try_from(began.elapsed().as_secs()).unwrap();
-    let load = |name, at: Duration, hot, rate, length| {
+    let stretch = |name, at: Duration, load: Load| {
         wait_until(began + at);
         let from_second = second();
-        let outcome = Load::read_only(hot, rate, length).run(&rig.database, rig.fleet.scratch());
-        Stretch { phase: name, from_second, hot, outcome }
+        Stretch { phase: name, from_second, hot: load.hot, outcome: load.run(&rig.database, rig.fleet.scratch()) }
     };
+    let load = |name, at, hot, rate, length| stretch(name, at, Load::read_only(hot, rate, length));
     let (cpu_step, ramp) = thread::scope(|scope| {
         let ramp = scope.spawn(|| Ramp::watch(rig, began + phase));
-        (load("CPU step", phase, SMALL_SET, 0, phase), ramp.join().unwrap())
+        (stretch("CPU step", phase, Load::step(SMALL_SET, phase)), ramp.join().unwrap())
     });
     let large = load("1 GiB hot", phase * 2, LARGE_SET, full_rate / 4, phase);
     let (fallen, read_before) = thread::scope(|scope| {
         let read_before = scope.spawn(|| {
             wait_until(began + phase * 3 + SHRINK_AFTER.min(phase / 2));
-            rig.counter("Innodb_pages_read")
+            rig.bytes_read()
         });
         (load("100 MiB hot", phase * 3, FALLEN_SET, full_rate / 4, phase), read_before.join().unwrap())
     });
-    let read_again = (rig.counter("Innodb_pages_read") - read_before) as f64 / (FALLEN_SET.0 / PAGE.0) as f64;
+    let read_again = (rig.bytes_read() - read_before).as_f64() / FALLEN_SET.as_f64();
 
     let after_scan = scan(rig, began + phase * 5);
 
@@ -114,12 +113,14 @@ fn drive(rig: &Rig, policy: Policy, phase: Duration, full_rate: u64, began: Inst
 }
 
 fn scan(rig: &Rig, deadline: Instant) -> Back {
-    let (held, mut back) = (|| rig.group.held_memory().unwrap(), Back::default());
+    let (mut session, mut back) = (rig.database.connect(), Back::default());
     let left = deadline.saturating_duration_since(Instant::now()).as_secs_f64().max(0.1);
-    let scan = format!("SET STATEMENT max_statement_time = {left:.1} FOR SELECT SUM(k) FROM sbtest1");
-    let (finished, ended) = (rig.database.connect().0.query_drop(scan).is_ok(), Instant::now());
+    let limits = (format!("SET max_statement_time = {left:.1}"), format!("SET statement_timeout = '{left:.1}s'"));
+    session.run(rig.database.dialect(&limits.0, &limits.1));
+    let (finished, ended) = (session.try_run("SELECT SUM(k) FROM sbtest1").is_ok(), Instant::now());
+    drop(session);
     while finished && Instant::now() < deadline && back.memory.and(back.capacity).is_none() {
-        back.memory = back.memory.or((held() <= ACU.memory_of(RANGE.min)).then(|| ended.elapsed()));
+        back.memory = back.memory.or((rig.memory() <= ACU.memory_of(RANGE.min)).then(|| ended.elapsed()));
         back.capacity = back.capacity.or((rig.capacity() == RANGE.min).then(|| ended.elapsed()));
         sleep(Duration::from_millis(50));
     }
@@ -130,9 +131,9 @@ fn scan(rig: &Rig, deadline: Instant) -> Back {
 fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &AtomicBool) -> Vec<Second> {
     // Out of step with the CPU period.
     const LOOKS: u32 = 7;
-    let engine = Process::new(rig.engine.0).unwrap();
     let runnable = || {
-        let threads = engine.tasks().unwrap().flatten().filter_map(|thread| thread.stat().ok());
+        let processes = rig.group.processes().unwrap().into_iter().filter_map(|pid| Process::new(pid).ok());
+        let threads = processes.filter_map(|it| it.tasks().ok()).flatten().filter_map(|it| it.ok()?.stat().ok());
         threads.filter(|stat| matches!(stat.state, 'R' | 'D')).count() as f64
     };
     let (mut seconds, mut cpu, mut next) = (Vec::new(), rig.group.cpu_used().unwrap(), began);
@@ -148,7 +149,7 @@ fn watch(rig: &Rig, policy: Policy, primer: &[Second], began: Instant, ended: &A
         seconds.push(Second {
             capacity: rig.capacity(),
             cores: (cpu - before).as_secs_f64(),
-            held: rig.group.held_memory().unwrap(),
+            held: rig.active_memory(),
             runnable,
             working_set: Bytes(sizing["working_set_bytes"].as_u64().unwrap_or_default()),
             memory_used: ACU.memory.times(sizing["used_acu"]["memory"].as_f64().unwrap_or_default()),

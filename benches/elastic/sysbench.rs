@@ -1,13 +1,30 @@
 //! Runs sysbench, and reads its report.
 
+use std::fs;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use tidepool_model::Bytes;
 
 use crate::rig::rows_in;
 use crate::support::Database;
+
+const TALLIED: &str = "./tallied.lua";
+const TALLYING_SCRIPT: &str = r#"
+require("oltp_read_only")
+local transaction, tally = event, io.open("tally", "a")
+function event(...)
+   transaction(...)
+   tally:write(".")
+   tally:flush()
+end
+"#;
+
+/// How many transactions the tallied loads have done. sysbench, and PostgreSQL, tell that only each second.
+pub fn tally(scratch: &Path) -> u64 {
+    scratch.join("tally").metadata().map_or(0, |file| file.len())
+}
 
 pub struct Load<'a> {
     pub script: &'a str,
@@ -29,23 +46,21 @@ impl Load<'_> {
         Self { script: "oltp_read_only", hot, rate, length }
     }
 
+    /// Read-only, unthrottled, and tallied.
+    pub fn step(hot: Bytes, length: Duration) -> Self {
+        Self { script: TALLIED, hot, rate: 0, length }
+    }
+
     pub fn run(&self, database: &Database, scratch: &Path) -> Outcome {
-        // In a file, to keep the password off the command line.
-        let login = scratch.join("sysbench.conf");
-        tidepool_platform::stored::write_private(&login, format!("mysql-password={}\n", database.password).as_bytes())
-            .unwrap();
-        let options = format!(
-            "--config-file=sysbench.conf --mysql-host=127.0.0.1 --mysql-port={} --mysql-user={} --mysql-db={} --table-size={} \
-             --rate={} --time={} --threads=8 --rand-type=uniform --percentile=99 --report-interval=1 run",
-            database.port,
-            database.username,
-            database.schema,
-            rows_in(self.hot),
-            self.rate,
-            self.length.as_secs().max(1),
+        fs::write(scratch.join(TALLIED), TALLYING_SCRIPT).unwrap();
+        let (rows, seconds) = (rows_in(database.engine, self.hot), self.length.as_secs().max(1));
+        let words = format!(
+            "{} --table-size={rows} --rate={} --time={seconds} --threads=8 --rand-type=uniform --percentile=99 \
+             --report-interval=1 run",
+            self.script, self.rate,
         );
-        let mut command = Command::new("sysbench");
-        command.current_dir(scratch).args(self.script.split(' ')).args(options.split(' ')).stderr(Stdio::inherit());
+        let mut command = database.sysbench(scratch, &words);
+        command.stderr(Stdio::inherit());
         let output = command.output().expect("sysbench is missing");
         let text = String::from_utf8_lossy(&output.stdout);
         assert!(output.status.success(), "{text}");

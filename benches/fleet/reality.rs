@@ -12,7 +12,7 @@ use tidepool_traces::{Sample, Series, Trace};
 
 use crate::print_table;
 use crate::scenario::settings;
-use crate::support::{Database, Fleet, scratch_dir, tidepool};
+use crate::support::{Database, Fleet, Session, scratch_dir, tidepool};
 
 const SECONDS: u32 = 180;
 const ACU_CPU: f64 = 0.1;
@@ -56,7 +56,8 @@ fn offer(database: &Database, load: &[(f64, f64)], began: Instant) {
             continue;
         }
         owed -= QUERY.as_secs_f64();
-        if session.0.query_drop(&query).is_err_and(|error| !matches!(error, mysql::Error::MySqlError(_))) {
+        let Session::MariaDb(connection) = &mut session else { unreachable!() };
+        if connection.query_drop(&query).is_err_and(|error| !matches!(error, mysql::Error::MySqlError(_))) {
             session = database.try_connect().unwrap_or(session);
         }
     }

@@ -6,7 +6,6 @@ use std::process::Command;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use mysql::prelude::Queryable;
 use nix::sys::signal::Signal;
 
 use crate::support::*;
@@ -15,17 +14,7 @@ const ROWS: u32 = 20_000;
 const BETWEEN_COMMITS: Duration = Duration::from_millis(10);
 
 fn sysbench(fleet: &Fleet, database: &Database, words: &str) -> Command {
-    // In a file, to keep the password off the command line.
-    let login = format!("mysql-password={}\n", database.password);
-    tidepool_platform::stored::write_private(&fleet.scratch().join("sysbench.conf"), login.as_bytes()).unwrap();
-    let Database { port, username, schema, .. } = database;
-    let options = format!(
-        "oltp_write_only --config-file=sysbench.conf --mysql-host=127.0.0.1 --mysql-port={port} --mysql-user={username} \
-         --mysql-db={schema} --table-size={ROWS} --rand-type=uniform {words}"
-    );
-    let mut command = Command::new("sysbench");
-    command.current_dir(fleet.scratch()).args(options.split_whitespace());
-    command
+    database.sysbench(fleet.scratch(), &format!("oltp_write_only --table-size={ROWS} --rand-type=uniform {words}"))
 }
 
 pub fn prepare(fleet: &Fleet, database: &Database) {
@@ -39,7 +28,7 @@ pub struct Traffic {
     report: PathBuf,
     /// How long each of the probe's commits took, as it ended.
     commits: Receiver<Duration>,
-    probe: std::thread::JoinHandle<mysql::Result<u64>>,
+    probe: std::thread::JoinHandle<Result<u64, String>>,
 }
 
 impl Traffic {
@@ -53,7 +42,7 @@ impl Traffic {
         let probe = std::thread::spawn(move || {
             for count in 1.. {
                 let began = Instant::now();
-                session.0.query_drop("UPDATE probe SET commits = commits + 1")?;
+                session.try_run("UPDATE probe SET commits = commits + 1")?;
                 if sender.send(began.elapsed()).is_err() {
                     return Ok(count);
                 }
@@ -92,8 +81,7 @@ impl Traffic {
                 .filter_map(move |line| line.split_once(label)?.1.split_whitespace().next()?.parse::<f64>().ok())
         };
         let mut session = self.database.connect();
-        let verdicts: Vec<(String, String, String, String)> =
-            session.0.query("CHECK TABLE sbtest1, probe EXTENDED").unwrap();
+        let verdicts: Vec<(String, String, String, String)> = session.all("CHECK TABLE sbtest1, probe EXTENDED");
         let counts: (u32, u64) = session.one("SELECT (SELECT COUNT(*) FROM sbtest1), commits FROM probe");
         let clean = verdicts.len() == 2 && verdicts.iter().all(|it| it.3 == "OK") && counts == (ROWS, acknowledged);
         format!(

@@ -31,9 +31,9 @@ impl<'a> Domains<'a> {
         !self.hosts(domain).is_empty() && self.hosts(domain).iter().all(|host| host.schedule == Schedule::Draining)
     }
 
-    /// The domain of a volume that is on no host and must be copied: a deleted cluster's, or a restored one's.
+    /// The domain of a volume that is on no host and must be copied: a deleted cluster's, a lost writer's, or a restored one's.
     pub fn stranding<'m>(&self, member: &'m Member) -> Option<&'m str> {
-        let is_kept = member.placements.is_empty() && member.cluster.lifecycle != Lifecycle::Purging;
+        let is_kept = member.placements.is_empty() && member.lifecycle() < Lifecycle::Purging;
         member.instance.storage_domain.as_deref().filter(|domain| is_kept && self.is_given_up(domain))
     }
 }

@@ -7,12 +7,11 @@ use tidepool_model::{HostId, Timestamp};
 use tidepool_platform::now;
 
 use crate::manager::Manager;
+use crate::observed::News;
 use crate::store::events::{self, About};
 use crate::store::hosts::{self, Host, Schedule};
 use crate::store::{self, Db, clusters, instances, machines, usage};
 
-/// Two agents under one id report in turn, well within this.
-const STILL_REPORTING: Duration = Duration::from_secs(3);
 /// A report that brings only a later time is stored at most this often.
 const METER_EVERY: Duration = Duration::from_millis(500);
 
@@ -26,10 +25,6 @@ pub enum IntakeError {
     Returned(HostId),
     #[error(transparent)]
     Store(#[from] sqlx::Error),
-}
-
-pub fn is_reporting(manager: &Manager, id: &HostId) -> bool {
-    manager.observed().host(id).is_some_and(|seen| seen.at.elapsed() < STILL_REPORTING)
 }
 
 pub async fn take_report(manager: &Manager, id: &HostId, report: HostReport) -> Result<Receipt, IntakeError> {
@@ -52,7 +47,8 @@ pub async fn take_report(manager: &Manager, id: &HostId, report: HostReport) -> 
             (host.journal_seq, host.metered_until) = (before.journal_seq, before.metered_until);
         }
         Some(before) => {
-            if is_reporting(manager, id) {
+            // Two agents under one id report in turn.
+            if manager.observed().is_reporting(id) {
                 return Err(IntakeError::IdInUse(id.clone()));
             }
             usage::end_all_on(&mut db, id, before.metered_until).await?;
@@ -80,8 +76,11 @@ pub async fn take_report(manager: &Manager, id: &HostId, report: HostReport) -> 
         hosts::save(&mut db, &host).await?;
         if facts_changed { manager.commit(db).await? } else { db.commit().await? }
     }
-    if manager.observed().record_host(id, report) {
+    let news = manager.observed().record_host(id, report);
+    if news != News::None {
         manager.work.notify_one();
+    }
+    if news == News::Standing {
         // Routes carry the engines' addresses.
         manager.intents.send_replace(());
     }

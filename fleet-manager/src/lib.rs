@@ -1,6 +1,9 @@
 //! The fleet manager: the REST API, the store, and the reconcilers that bring hosts to what the store intends.
 
 mod api;
+mod backups;
+mod certificates;
+mod charters;
 mod domains;
 mod endpoints;
 mod intake;
@@ -10,6 +13,7 @@ mod observed;
 mod orders;
 mod planning;
 mod reconcile;
+mod replication;
 mod sealing;
 mod sizing;
 mod store;
@@ -61,6 +65,7 @@ pub async fn run(
     let supplier = provider.map(|provider| sizing::Supplier::new(provider, fleet_token));
     let mut loops = JoinSet::new();
     loops.spawn(reconcile::run(manager.clone()));
+    loops.spawn(backups::run(manager.clone()));
     loops.spawn(sizing::run(manager.clone(), supplier));
     // Every change is one transaction, so nothing needs to finish first.
     let outcome = tokio::select! {
@@ -71,4 +76,8 @@ pub async fn run(
     loops.abort_all();
     tokio::time::timeout(std::time::Duration::from_secs(2), manager.store.close()).await.ok();
     outcome
+}
+
+fn new_id<T: TryFrom<String, Error = String>>(prefix: &str) -> store::Result<T> {
+    format!("{prefix}_{}", secret::random_text(14)).try_into().map_err(sqlx::Error::Protocol)
 }

@@ -9,17 +9,18 @@ use std::time::Duration;
 use tidepool_model::api::{ForecastMethod, SizeAdvice, Stuck};
 use tidepool_model::protocol::host::Rules;
 use tidepool_model::settings::Settings;
-use tidepool_model::{HostId, InstanceId, Timestamp};
+use tidepool_model::{ClusterId, HostId, InstanceId, Timestamp};
 use tidepool_platform::{lock, now, secret};
 use tokio::sync::{Notify, watch};
 
+use crate::backups::Backups;
 use crate::observed::Observed;
 use crate::planning::Plans;
 use crate::reconcile::planner::Planner;
 use crate::sealing::Sealer;
 use crate::store::identity::{self, Identity};
 use crate::store::{self, Store, Writing, clusters, hosts, tenants};
-use crate::{FLEET_TOKEN_FILE, OPERATOR_TOKEN_FILE};
+use crate::{FLEET_TOKEN_FILE, OPERATOR_TOKEN_FILE, certificates};
 
 /// After a start, how long the parts get to report before their silence means anything.
 const WARM_UP: Duration = Duration::from_secs(3);
@@ -56,6 +57,7 @@ pub struct Manager {
     /// Wakes the sizing loop.
     pub shortage: Notify,
     pub plans: Plans,
+    pub backups: Backups,
     /// Taken after the store's writing, where both are needed.
     pub planner: tokio::sync::Mutex<Planner>,
     hosts_at_start: Vec<HostId>,
@@ -81,6 +83,18 @@ impl Manager {
                 "clusters have endpoints in the group `endpoints.{group}`; put it back"
             )));
         }
+        let sealing_key = dir.join("sealing.key");
+        if !clusters.is_empty() && !sealing_key.exists() {
+            return Err(io::Error::other(format!(
+                "{} is missing; put it back, or write a new random secret to it, which gives every cluster a new \
+                 certificate authority",
+                sealing_key.display()
+            )));
+        }
+        let sealer = Sealer::new(&secret::read_or_create(&sealing_key)?)?;
+        for cluster in clusters {
+            certificates::renew(&mut db, &sealer, &settings, cluster).await.map_err(failed)?;
+        }
         let operator_token_hash = secret::hash(secret::read_or_create(&dir.join(OPERATOR_TOKEN_FILE))?);
         tenants::set_operator_token(&mut db, &operator_token_hash, now()).await.map_err(failed)?;
         let hosts_at_start = hosts::all(&mut db).await.map_err(failed)?.into_iter().map(|host| host.id).collect();
@@ -88,11 +102,12 @@ impl Manager {
         Ok(Self {
             observed: Mutex::new(Observed::new(*settings.fleet.silent_after)),
             verdicts: Mutex::default(),
+            backups: Backups::new(&settings.backups, &identity.id)?,
             planner: Planner::new(&settings).into(),
             settings,
             identity,
             store,
-            sealer: Sealer::new(&secret::read_or_create(&dir.join("sealing.key"))?)?,
+            sealer,
             operator_token_hash,
             fleet_token_hash: secret::hash(secret::read_or_create(&dir.join(FLEET_TOKEN_FILE))?),
             started_at: now(),
@@ -120,6 +135,11 @@ impl Manager {
         self.intents.send_replace(());
         self.work.notify_one();
         Ok(())
+    }
+
+    /// What a cluster's instances prove themselves with, to each other and to the switchboard.
+    pub fn cluster_secret(&self, cluster: &ClusterId) -> String {
+        self.sealer.derive(cluster.as_str())
     }
 
     pub fn rules(&self) -> Rules {

@@ -4,11 +4,25 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
+use tidepool_model::protocol::charter::Condition;
 use tidepool_model::protocol::gateway::GatewayReport;
 use tidepool_model::protocol::host::{HostReport, InstanceReport};
 use tidepool_model::{Bytes, HostId, InstanceId};
 
 use crate::store::placements::Placement;
+
+/// A host that reports is heard from well within this.
+const STILL_REPORTING: Duration = Duration::from_secs(3);
+
+/// What a report has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum News {
+    None,
+    /// A reconciler may be waiting for it.
+    Progress,
+    /// So may a gateway.
+    Standing,
+}
 
 #[derive(Clone, Debug)]
 pub struct SeenHost {
@@ -32,8 +46,7 @@ impl Observed {
         Self { silent_after, hosts: BTreeMap::new(), gateways: BTreeMap::new() }
     }
 
-    /// Says whether a reconciler may be waiting for what changed.
-    pub fn record_host(&mut self, id: &HostId, report: HostReport) -> bool {
+    pub fn record_host(&mut self, id: &HostId, report: HostReport) -> News {
         let instances = report.instances.into_iter().map(|instance| (instance.instance.clone(), instance)).collect();
         let purged = report.purged.into_iter().collect();
         let seen =
@@ -42,12 +55,20 @@ impl Observed {
             let instances = host
                 .instances
                 .values()
-                .map(|it| (it.instance.clone(), it.generation, it.standing, it.address, it.problem.is_some()));
+                .map(|it| (it.instance.clone(), it.generation, it.standing, it.reach.clone(), it.problem.is_some()));
             (instances.collect::<Vec<_>>(), host.purged.len())
         };
-        let changed = self.host(id).map(standings) != Some(standings(&seen));
+        let headlines = |host: &SeenHost| -> Vec<_> {
+            host.instances.values().map(|it| (it.has_data, it.condition.as_ref().map(Condition::headline))).collect()
+        };
+        let news = match self.host(id) {
+            Some(before) if standings(before) != standings(&seen) => News::Standing,
+            Some(before) if headlines(before) != headlines(&seen) => News::Progress,
+            Some(_) => News::None,
+            None => News::Standing,
+        };
         self.hosts.insert(id.clone(), seen);
-        changed
+        news
     }
 
     pub fn forget_host(&mut self, id: &HostId) {
@@ -68,6 +89,11 @@ impl Observed {
     /// `None` if it is silent.
     pub fn host(&self, id: &HostId) -> Option<&SeenHost> {
         self.hosts.get(id).filter(|host| host.at.elapsed() < self.silent_after)
+    }
+
+    /// It is not even on its way to being silent.
+    pub fn is_reporting(&self, id: &HostId) -> bool {
+        self.host(id).is_some_and(|seen| seen.at.elapsed() < STILL_REPORTING)
     }
 
     pub fn gateway(&self, group: &str) -> Option<&GatewayReport> {

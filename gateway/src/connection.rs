@@ -5,75 +5,136 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidepool_model::protocol::gateway::Call;
+use tidepool_model::EngineKind;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use crate::endpoint::Endpoint;
+use crate::cluster::{Cluster, Side};
+use crate::postgres;
 use crate::refusal::Refusal;
+use crate::search::{Pick, Search};
 
-const RECONNECT_AFTER: Duration = Duration::from_millis(20);
+/// Another reader may be quicker. There is no other writer, so it has all of the hold deadline.
+const READER_GREETS_WITHIN: Duration = Duration::from_secs(3);
 const BUFFER_BYTES: usize = 16 << 10;
 
-pub async fn serve(mut client: TcpStream, call: Call, endpoint: Arc<Endpoint>) {
-    match hold(&client, &call, &endpoint).await {
-        Ok(Some(mut engine)) => {
-            metrics::counter!("tidepool_gateway_connections_total", "outcome" => "served").increment(1);
-            let _open = endpoint.open.enter();
-            engine.set_nodelay(true).ok();
-            // Either side may reset its connection, which is no fault of ours.
-            tokio::io::copy_bidirectional_with_sizes(&mut client, &mut engine, BUFFER_BYTES, BUFFER_BYTES).await.ok();
-        }
-        Ok(None) => metrics::counter!("tidepool_gateway_connections_total", "outcome" => "abandoned").increment(1),
-        Err(refusal) => {
-            metrics::counter!("tidepool_gateway_connections_total", "outcome" => refusal.label()).increment(1);
-            tracing::debug!(cluster = %endpoint.cluster(), %refusal, "refused a connection");
-            client.write_all(&refusal.packet(endpoint.engine)).await.ok();
+pub struct Client {
+    pub stream: TcpStream,
+    pub address: SocketAddr,
+    pub cluster: Arc<Cluster>,
+    pub side: Side,
+}
+
+/// An engine that is stopping can still accept. Only its first words show that it will serve.
+pub trait Greeting {
+    /// Gives the bytes that it took from the engine, or `None` if the engine says to try later.
+    async fn exchange(&self, engine: &mut TcpStream) -> io::Result<Option<Vec<u8>>>;
+}
+
+struct EngineSpeaksFirst;
+
+impl Greeting for EngineSpeaksFirst {
+    async fn exchange(&self, engine: &mut TcpStream) -> io::Result<Option<Vec<u8>>> {
+        match engine.peek(&mut [0]).await? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(Some(Vec::new())),
         }
     }
 }
 
-/// `None` if the client leaves first.
-async fn hold(client: &TcpStream, call: &Call, endpoint: &Endpoint) -> Result<Option<TcpStream>, Refusal> {
-    let limits = &endpoint.settings;
-    if endpoint.held.get() >= limits.max_held {
-        return Err(Refusal::TooManyHeld(limits.max_held));
-    }
-    let _held = endpoint.held.enter();
+pub struct Greeted {
+    engine: TcpStream,
+    pick: Pick,
+    /// What the engine has said, and the client has yet to hear.
+    pub said: Vec<u8>,
+}
+
+pub fn count(outcome: &'static str) {
+    metrics::counter!("tidepool_gateway_connections_total", "outcome" => outcome).increment(1);
+}
+
+/// Either side may reset its connection, which is no fault of ours.
+pub async fn splice(one: &mut TcpStream, other: &mut TcpStream, cut: impl Future<Output = ()>) {
     tokio::select! {
         biased;
-        engine = timeout(*limits.hold_deadline, reach_engine(endpoint, call)) => {
-            engine.map_err(|_| Refusal::Deadline(limits.hold_deadline))?.map(Some).ok_or(Refusal::Deleted)
+        () = cut => {}
+        _ = tokio::io::copy_bidirectional_with_sizes(one, other, BUFFER_BYTES, BUFFER_BYTES) => {}
+    }
+}
+
+impl Client {
+    pub async fn serve(mut self) {
+        match self.cluster.engine {
+            EngineKind::Postgres => postgres::serve(self).await,
+            EngineKind::MariaDb => match self.hold(&EngineSpeaksFirst).await {
+                Ok(Some(greeted)) => self.pass_through(greeted).await,
+                Ok(None) => count("abandoned"),
+                Err(refusal) => self.refuse(&refusal).await,
+            },
         }
-        () = departure(client) => Ok(None),
     }
-}
 
-async fn reach_engine(endpoint: &Endpoint, call: &Call) -> Option<TcpStream> {
-    let mut failed = None;
-    loop {
-        let address = endpoint.engine_address(call, failed).await?;
-        match greeted_by(endpoint, address).await {
-            Ok(engine) => return Some(engine),
-            Err(_) if failed.replace(address).is_some() => sleep(RECONNECT_AFTER).await,
-            Err(_) => {}
+    /// `None` if the client leaves first.
+    pub async fn hold(&self, greeting: &impl Greeting) -> Result<Option<Greeted>, Refusal> {
+        let limits = &self.cluster.settings;
+        let _held = self.cluster.held.enter_below(limits.max_held).ok_or(Refusal::TooManyHeld(limits.max_held))?;
+        tokio::select! {
+            biased;
+            greeted = timeout(*limits.hold_deadline, self.reach_engine(greeting)) => {
+                greeted.map_err(|_| Refusal::Deadline(limits.hold_deadline))?.map(Some)
+            }
+            () = self.departure() => Ok(None),
         }
     }
-}
 
-/// An engine that is stopping can still accept. Only its greeting shows that it will serve.
-async fn greeted_by(endpoint: &Endpoint, address: SocketAddr) -> io::Result<TcpStream> {
-    let engine = endpoint.dialer.connect(address).await?;
-    match engine.peek(&mut [0]).await? {
-        0 => Err(io::ErrorKind::UnexpectedEof.into()),
-        _ => Ok(engine),
+    pub async fn pass_through(mut self, Greeted { mut engine, pick, said }: Greeted) {
+        count("served");
+        if pick.is_writer && self.side == Side::Reader {
+            metrics::counter!("tidepool_gateway_reader_fallbacks_total").increment(1);
+        }
+        let _open = self.cluster.open.enter();
+        if self.stream.write_all(&said).await.is_ok() {
+            splice(&mut self.stream, &mut engine, self.cluster.until(|view| pick.is_void(view))).await;
+        }
     }
-}
 
-async fn departure(client: &TcpStream) {
-    if client.peek(&mut [0]).await.is_ok_and(|bytes| bytes > 0) {
-        // What it sent early stays queued for the engine.
-        std::future::pending::<()>().await;
+    pub async fn refuse(&mut self, refusal: &Refusal) {
+        self.note(refusal);
+        self.stream.write_all(&refusal.packet(self.cluster.engine)).await.ok();
+    }
+
+    pub fn note(&self, refusal: &Refusal) {
+        count(refusal.label());
+        tracing::debug!(cluster = %self.cluster.id, %refusal, "refused a connection");
+    }
+
+    async fn reach_engine(&self, greeting: &impl Greeting) -> Result<Greeted, Refusal> {
+        let mut search = Search::new(&self.cluster, self.side, self.address);
+        loop {
+            let pick = search.next().await?;
+            let attempt = async {
+                let mut engine = self.cluster.dialer.connect(pick.addresses.engine).await?;
+                io::Result::Ok(greeting.exchange(&mut engine).await?.map(|said| (engine, said)))
+            };
+            let outcome = tokio::select! {
+                biased;
+                () = self.cluster.until(|view| pick.is_void(view) || (pick.is_writer && view.route.holds)) => continue,
+                outcome = attempt => outcome,
+                () = async { sleep(READER_GREETS_WITHIN).await }, if !pick.is_writer => Ok(None),
+            };
+            match outcome {
+                Ok(Some((engine, said))) => return Ok(Greeted { engine, pick, said }),
+                Ok(None) => pick.lease.doubt(),
+                Err(_) => pick.lease.forget(pick.addresses),
+            }
+        }
+    }
+
+    async fn departure(&self) {
+        if self.stream.peek(&mut [0]).await.is_ok_and(|bytes| bytes > 0) {
+            // What it sent early stays queued for the engine.
+            std::future::pending::<()>().await;
+        }
     }
 }

@@ -1,46 +1,34 @@
-//! Keeps one listener for each route.
+//! Keeps one listener for each port of each route.
 
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
-use socket2::{SockRef, TcpKeepalive};
+use tidepool_model::ClusterId;
 use tidepool_model::protocol::Versioned;
-use tidepool_model::protocol::gateway::{Call, GatewayReport, PortFailure, Route};
-use tidepool_model::settings::{self, Settings};
+use tidepool_model::protocol::gateway::{GatewayReport, PortFailure, Route, Switchboard};
+use tidepool_model::settings;
 use tidepool_platform::lock;
 use tidepool_platform::part_server::{gauge, listen};
-use tokio::net::TcpListener;
 use tokio::sync::Notify;
-use tokio::task::JoinHandle;
 
-use crate::connection;
+use crate::accepting::Accepting;
+use crate::cluster::{Cluster, Side};
+use crate::connection::Client;
 use crate::dialer::Dialer;
-use crate::endpoint::{Agents, Endpoint};
-
-/// For when the process has run out of file descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_millis(50);
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10));
+use crate::lease::Agents;
 
 struct Port {
-    endpoint: Arc<Endpoint>,
-    /// The task that accepts, or why there is none.
-    listener: Result<JoinHandle<()>, String>,
-}
-
-/// Connections that are open go on.
-impl Drop for Port {
-    fn drop(&mut self) {
-        self.endpoint.close();
-        self.listener.iter().for_each(JoinHandle::abort);
-    }
+    cluster: Arc<Cluster>,
+    side: Side,
+    /// Or why there is none.
+    listener: Result<Accepting, String>,
 }
 
 #[derive(Default)]
 struct Table {
+    clusters: BTreeMap<ClusterId, Arc<Cluster>>,
     ports: BTreeMap<u16, Port>,
     metrics_tokens: Vec<String>,
     synced: bool,
@@ -50,60 +38,61 @@ pub struct Gateway {
     settings: settings::Gateway,
     agents: Arc<Agents>,
     dialer: Arc<Dialer>,
-    address: SocketAddr,
     table: Mutex<Table>,
     pub news: Notify,
 }
 
 impl Gateway {
-    pub fn new(settings: Settings, fleet_token: String, address: SocketAddr) -> io::Result<Self> {
-        let (agents, dialer) = (Arc::new(Agents::new(fleet_token)?), Arc::new(Dialer::new(&settings)?));
-        Ok(Self { settings: settings.gateway, agents, dialer, address, table: Mutex::default(), news: Notify::new() })
+    pub fn new(settings: settings::Gateway, fleet_token: String, dialer: Dialer) -> io::Result<Self> {
+        let (agents, dialer) = (Arc::new(Agents::new(fleet_token)?), Arc::new(dialer));
+        Ok(Self { settings, agents, dialer, table: Mutex::default(), news: Notify::new() })
     }
 
     pub fn follow(&self, routes: Versioned<Vec<Route>>, synced: bool) {
         let mut table = lock(&self.table);
         (table.metrics_tokens, table.synced) = (routes.metrics_tokens, synced);
-        let mut before = std::mem::take(&mut table.ports);
+        let (mut clusters, mut ports) = (std::mem::take(&mut table.clusters), std::mem::take(&mut table.ports));
         for route in routes.content {
-            let number = route.port;
-            let port = match before.remove(&number).filter(|port| port.endpoint.cluster() == route.cluster) {
-                Some(port) => {
-                    port.endpoint.reroute(route);
-                    port
-                }
-                None => {
-                    let endpoint =
-                        Arc::new(Endpoint::new(route, self.settings.clone(), self.agents.clone(), self.dialer.clone()));
-                    Port { listener: self.open(number, &endpoint), endpoint }
-                }
-            };
-            table.ports.insert(number, port);
+            let cluster = clusters.remove(&route.cluster).unwrap_or_else(|| {
+                Arc::new(Cluster::new(&route, self.settings.clone(), self.agents.clone(), self.dialer.clone()))
+            });
+            let numbers = [Some((route.port, Side::Writer)), route.reader_port.map(|port| (port, Side::Reader))];
+            cluster.reroute(route);
+            // What stored routes say is awake may have paused long ago.
+            if synced {
+                cluster.wake_those_left_behind();
+            }
+            for (number, side) in numbers.into_iter().flatten() {
+                let kept = ports.remove(&number).filter(|port| port.cluster.id == cluster.id && port.side == side);
+                let opened = || Port { listener: self.open(number, &cluster, side), cluster: cluster.clone(), side };
+                table.ports.insert(number, kept.unwrap_or_else(opened));
+            }
+            table.clusters.insert(cluster.id.clone(), cluster);
         }
+        clusters.values().for_each(|deleted| deleted.close());
         self.news.notify_one();
     }
 
+    pub fn cluster(&self, id: &ClusterId) -> Option<Arc<Cluster>> {
+        lock(&self.table).clusters.get(id).cloned()
+    }
+
     /// Opens the tunnels that are missing, and tries again the ports that could not be opened.
-    pub fn listen_and_report(&self) -> GatewayReport {
+    pub fn listen_and_report(&self, address: SocketAddr, switchboard: Switchboard) -> GatewayReport {
         let mut table = lock(&self.table);
         let (mut listening, mut failed) = (Vec::new(), Vec::new());
         for (number, port) in &mut table.ports {
             if port.listener.is_err() {
-                port.listener = self.open(*number, &port.endpoint);
+                port.listener = self.open(*number, &port.cluster, port.side);
             }
-            let reached = self.dialer.reach(port.endpoint.via()).map_err(|error| error.to_string());
+            let reached = self.dialer.reach(port.cluster.via()).map_err(|error| error.to_string());
             match port.listener.as_ref().and(reached.as_ref()) {
                 Ok(()) => listening.push(*number),
                 Err(error) => failed.push(PortFailure { port: *number, error: error.clone() }),
             }
         }
-        GatewayReport {
-            address: self.address,
-            guests_via: self.dialer.guests_via(),
-            synced: table.synced,
-            listening,
-            failed,
-        }
+        let guests_via = self.dialer.guests_via();
+        GatewayReport { address, guests_via, switchboard, synced: table.synced, listening, failed }
     }
 
     pub fn metrics_tokens(&self) -> Vec<String> {
@@ -114,36 +103,22 @@ impl Gateway {
         let table = lock(&self.table);
         let listening = table.ports.values().filter(|port| port.listener.is_ok()).count();
         gauge("tidepool_gateway_endpoints", "Ports that are listening", &[], listening as f64);
-        for Port { endpoint, .. } in table.ports.values() {
-            let labels = [("cluster_id", endpoint.cluster().to_string())];
-            gauge(
-                "tidepool_gateway_open_connections",
-                "Connections to the engine",
-                &labels,
-                endpoint.open.get() as f64,
-            );
-            gauge("tidepool_gateway_held_connections", "Those waiting for it", &labels, endpoint.held.get() as f64);
-        }
-    }
-
-    fn open(&self, port: u16, endpoint: &Arc<Endpoint>) -> Result<JoinHandle<()>, String> {
-        let listener = listen(SocketAddr::new(self.settings.bind, port)).map_err(|error| error.to_string())?;
-        // Connections inherit both. Without keepalive a client that vanished would keep its locks for hours, because the
-        // engine sees only the gateway.
-        let socket = SockRef::from(&listener);
-        socket.set_tcp_keepalive(&KEEPALIVE).and(socket.set_tcp_nodelay(true)).map_err(|error| error.to_string())?;
-        Ok(tokio::spawn(accept(listener, endpoint.clone())))
-    }
-}
-
-async fn accept(listener: TcpListener, endpoint: Arc<Endpoint>) {
-    loop {
-        match listener.accept().await {
-            Ok((stream, client)) => drop(tokio::spawn(connection::serve(stream, Call { client }, endpoint.clone()))),
-            Err(error) => {
-                tracing::warn!(%error, cluster = %endpoint.cluster(), "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_RETRY).await;
+        for cluster in table.clusters.values() {
+            let labels = [("cluster_id", cluster.id.to_string())];
+            for (name, help, count) in [
+                ("tidepool_gateway_open_connections", "Clients' connections to an engine", &cluster.open),
+                ("tidepool_gateway_held_connections", "Those waiting for one", &cluster.held),
+                ("tidepool_gateway_switchboard_connections", "Those for replication and backups", &cluster.switched),
+            ] {
+                gauge(name, help, &labels, count.get() as f64);
             }
         }
+    }
+
+    fn open(&self, port: u16, cluster: &Arc<Cluster>, side: Side) -> Result<Accepting, String> {
+        let cluster = cluster.clone();
+        let serve = move |stream, address| Client { stream, address, cluster: cluster.clone(), side }.serve();
+        let listener = listen(SocketAddr::new(self.settings.bind, port));
+        listener.and_then(|listener| Accepting::start(listener, serve)).map_err(|error| error.to_string())
     }
 }

@@ -59,7 +59,7 @@ pub async fn keep_reporting(host: &Arc<Host>, link: &FleetLink) {
 /// Says whether the journal could be sent too.
 pub async fn report(host: &Host, link: &FleetLink) -> Result<bool, LinkError> {
     // Statuses first, so that the journal holds at least all that they show.
-    let instances = host.books().slots.values().filter_map(|slot| slot.status.borrow().report.clone()).collect();
+    let instances = host.books().slots.values().filter_map(|slot| slot.status.borrow().present_report()).collect();
     let durable = block_in_place(|| {
         let (batch, file) = host.in_journal(Journal::batch)?;
         file.sync_data().map(|()| batch)

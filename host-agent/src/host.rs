@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::Versioned;
-use tidepool_model::protocol::gateway::Call;
+use tidepool_model::protocol::gateway::{Cause, Reach};
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
-use tidepool_model::{Acu, Bytes, InstanceId};
+use tidepool_model::{Acu, Bytes, InstanceId, Span};
 use tidepool_platform::now;
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -41,11 +40,35 @@ pub struct Status {
     pub report: Option<InstanceReport>,
     /// When this agent saw the engine stop. Absent if it was stopped before, and perhaps reported by another.
     pub stopped_at: Option<Instant>,
+    /// When a client was last seen.
+    pub used_at: Option<Instant>,
 }
 
 impl Status {
-    pub fn address(&self) -> Option<SocketAddr> {
-        self.report.as_ref()?.address
+    pub fn reach(&self) -> Reach {
+        self.report.as_ref().map(|report| report.reach.clone()).unwrap_or_default()
+    }
+
+    /// A paused instance's report stands for long.
+    pub fn present_report(&self) -> Option<InstanceReport> {
+        let unused_for = Span(self.used_at?.elapsed());
+        self.report.clone().map(|report| InstanceReport { unused_for, ..report })
+    }
+}
+
+/// The gateways' calls that wake an instance, or keep it awake.
+#[derive(Clone, Copy, Default)]
+pub struct Calls {
+    pub latest: Option<Cause>,
+    pub client_at: Option<Instant>,
+}
+
+impl Calls {
+    pub fn note(&mut self, cause: Cause) {
+        self.latest = Some(cause);
+        if let Cause::Client(_) = cause {
+            self.client_at = Some(Instant::now());
+        }
     }
 }
 
@@ -54,8 +77,7 @@ pub struct Slot {
     pub status: watch::Receiver<Status>,
     /// The ledger has raised its reservation.
     pub raised: Arc<Notify>,
-    /// The latest connection that a gateway had for it.
-    pub calls: watch::Sender<Option<Call>>,
+    pub calls: watch::Sender<Calls>,
     pub approaches: mpsc::Sender<Approach>,
 }
 

@@ -11,7 +11,7 @@ use axum::response::{Response, Result};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http_body_util::BodyExt;
-use tidepool_model::protocol::gateway::{Call, EngineAddress};
+use tidepool_model::protocol::gateway::{Call, Reach, Service};
 use tidepool_model::protocol::host::InstanceReport;
 use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
@@ -51,16 +51,32 @@ async fn address(
     Path(id): Path<InstanceId>,
     headers: HeaderMap,
     Json(call): Json<Call>,
-) -> Result<Json<EngineAddress>> {
+) -> Result<Json<Reach>> {
     authorize(&headers, &[server.fleet_token_hash])?;
     // Noted before the address is read. A pause withdraws the address before it looks for calls, so one sees the other.
     let status = server.host.books().slots.get(&id).map(|slot| {
-        slot.calls.send_replace(Some(call));
+        call.cause.inspect(|cause| slot.calls.send_modify(|calls| calls.note(*cause)));
         slot.status.clone()
     });
-    let Some(mut status) = status else { return Ok(Json(EngineAddress { address: None })) };
-    let serving = tokio::time::timeout(ADDRESS_WAIT, status.wait_for(|status| status.address().is_some())).await;
-    Ok(Json(EngineAddress { address: serving.ok().and_then(|status| status.ok()?.address()) }))
+    let Some(mut status) = status else { return Ok(Json(Reach::default())) };
+    let answered = status.wait_for(|status| answers(&call, &status.reach()));
+    tokio::time::timeout(ADDRESS_WAIT, answered).await.ok();
+    let mut reach = status.borrow().reach();
+    if call.cause.is_some() && reach.service == Service::Paused {
+        reach.service = Service::Soon;
+    }
+    Ok(Json(reach))
+}
+
+/// Whether the call has no more to wait for.
+fn answers(call: &Call, reach: &Reach) -> bool {
+    match reach.service {
+        _ if call.cause.is_none() => true,
+        Service::Writes | Service::Full(_) => true,
+        _ if call.awaits_writer => false,
+        Service::Reads | Service::Nothing => true,
+        Service::Soon | Service::Paused => reach.addresses.is_some(),
+    }
 }
 
 async fn offer(
@@ -163,5 +179,26 @@ fn instance_metrics(report: InstanceReport) {
     for resource in Resource::ALL {
         let labels = [instance.clone(), ("resource", resource.to_string())];
         gauge("tidepool_manager_demand_acu", "What each decider asks for", &labels, sizing.demand[resource].as_f64());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tidepool_model::Bytes;
+    use tidepool_model::protocol::gateway::{Addresses, Cause};
+
+    use super::*;
+
+    #[test]
+    fn a_call_waits_only_for_what_it_has_asked_for() {
+        let address = "127.0.0.1:1".parse().unwrap();
+        let running = |service| Reach { addresses: Some(Addresses { engine: address, manager: address }), service };
+        let down = |service| Reach { addresses: None, service };
+        let calls = [(None, false), (Some(Cause::Snapshot), false), (Some(Cause::Client(address)), true)];
+        let answered = |reach| calls.map(|(cause, awaits_writer)| answers(&Call { cause, awaits_writer }, &reach));
+        assert_eq!([Service::Paused, Service::Soon].map(down).map(answered), [[true, false, false]; 2]);
+        assert_eq!(answered(down(Service::Nothing)), [true, true, false]);
+        assert_eq!([Service::Soon, Service::Reads].map(running).map(answered), [[true, true, false]; 2]);
+        assert_eq!([Service::Writes, Service::Full(Bytes::ZERO)].map(running).map(answered), [[true; 3]; 2]);
     }
 }

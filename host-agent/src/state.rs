@@ -5,12 +5,15 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tidepool_model::protocol::Versioned;
+use tidepool_model::protocol::charter::Condition;
 use tidepool_model::protocol::host::Orders;
 use tidepool_model::settings::DriverKind;
 use tidepool_model::{Acu, HostId, InstanceId};
 use tidepool_platform::Doing;
 use tidepool_platform::state_dir::create_private;
 use tidepool_platform::stored::{self, Stored};
+
+use crate::instance::Terms;
 
 /// The latest orders, and who they are for.
 #[derive(Serialize, Deserialize)]
@@ -52,8 +55,20 @@ impl Stored for Reservation {
     const FORMAT: u32 = 1;
 }
 
+/// How an instance stood when it was paused.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Paused {
+    pub terms: Option<Terms>,
+    pub condition: Option<Condition>,
+}
+
+/// Its engine has taken connections here, which the fleet manager may not yet have heard.
 #[derive(Serialize, Deserialize)]
-struct Paused {}
+struct Served {}
+
+impl Stored for Served {
+    const FORMAT: u32 = 1;
+}
 
 impl Stored for Paused {
     const FORMAT: u32 = 1;
@@ -99,17 +114,24 @@ impl InstanceDirs {
     }
 
     /// So that a restart of the agent wakes nothing.
-    pub fn set_paused(&self, instance: &InstanceId, paused: bool) -> io::Result<()> {
+    pub fn set_paused(&self, instance: &InstanceId, paused: Option<&Paused>) -> io::Result<()> {
         let mark = self.of(instance).join("paused.json");
-        if !paused {
-            return stored::remove(&mark);
-        }
+        let Some(paused) = paused else { return stored::remove(&mark) };
         fs::create_dir_all(self.of(instance)).doing("create the instance's directory")?;
-        Paused {}.save_unsynced(&mark)
+        paused.save_unsynced(&mark)
     }
 
-    pub fn is_paused(&self, instance: &InstanceId) -> bool {
-        self.of(instance).join("paused.json").exists()
+    /// A mark that cannot be read still counts.
+    pub fn paused(&self, instance: &InstanceId) -> Option<Paused> {
+        Paused::load(&self.of(instance).join("paused.json")).unwrap_or_else(|_| Some(Paused::default()))
+    }
+
+    pub fn save_served(&self, instance: &InstanceId) -> io::Result<()> {
+        Served {}.save_unsynced(&self.of(instance).join("served.json"))
+    }
+
+    pub fn has_served(&self, instance: &InstanceId) -> bool {
+        self.of(instance).join("served.json").exists()
     }
 
     pub fn save_offered(&self, instance: &InstanceId, passage: i64) -> io::Result<()> {

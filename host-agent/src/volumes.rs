@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tidepool_instance_manager::engine::DATA_DIR;
+use tidepool_instance_manager::engine::{DATA_DIR, FORMER_DIR};
 use tidepool_model::protocol::host::Passage;
 use tidepool_model::settings::DriverKind;
 use tidepool_model::{Bytes, HostId, InstanceId};
@@ -64,13 +64,8 @@ impl Volumes {
         Ok(directories.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// Only a guest can tell whether its disk holds a database yet.
-    pub fn shows_data(&self, instance: &InstanceId) -> bool {
-        self.made_by(instance) == Some(DriverKind::Process)
-    }
-
     fn made_by(&self, instance: &InstanceId) -> Option<DriverKind> {
-        let marks = [(DATA_DIR, DriverKind::Process), (DISK_FILE, DriverKind::Qemu)];
+        let marks = [(DATA_DIR, DriverKind::Process), (FORMER_DIR, DriverKind::Process), (DISK_FILE, DriverKind::Qemu)];
         marks.into_iter().find(|(name, _)| self.path(instance).join(name).exists()).map(|(_, driver)| driver)
     }
 

@@ -1,20 +1,21 @@
 //! The engine as the kernel sees it: its bounds, and what it uses. Without a cgroup it is only measured.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use procfs::process::Process;
-use tidepool_model::{Acu, Bytes};
+use tidepool_model::Acu;
+use tidepool_sizing::KernelSample;
 
 use crate::Plan;
-use tidepool_sizing::KernelSample;
+use crate::family::{Family, Usage};
 
 /// An engine that has run for less than this has changed nothing else that matters.
 const NEGLIGIBLE_CPU: Duration = Duration::from_millis(2);
 
 pub(crate) struct Confinement {
-    plan: Arc<Plan>,
+    plan: Plan,
+    family: Family,
     /// What the CPU and disk bounds are set to. `None` while starting and stopping, when only the host's bound holds.
     rates: Option<Acu>,
     kills_before: u64,
@@ -22,14 +23,14 @@ pub(crate) struct Confinement {
 }
 
 impl Confinement {
-    pub fn new(plan: Arc<Plan>) -> io::Result<Self> {
+    pub fn new(plan: Plan) -> io::Result<Self> {
         let mut kills_before = 0;
         if let Some(group) = &plan.group {
             group.create()?;
             group.forbid_swap();
             kills_before = group.out_of_memory_kills()?;
         }
-        let confinement = Self { plan, rates: None, kills_before, latest: None };
+        let confinement = Self { plan, family: Family::default(), rates: None, kills_before, latest: None };
         confinement.bound_memory(confinement.plan.start)?;
         Ok(confinement)
     }
@@ -39,7 +40,7 @@ impl Confinement {
     }
 
     pub fn bound_rates(&mut self, capacity: Option<Acu>) -> io::Result<()> {
-        let Plan { group: Some(group), disk, acu, .. } = &*self.plan else { return Ok(()) };
+        let Plan { group: Some(group), disk, acu, .. } = &self.plan else { return Ok(()) };
         if self.rates == capacity {
             return Ok(());
         }
@@ -52,12 +53,12 @@ impl Confinement {
     }
 
     pub fn sample(&mut self, pid: i32, own_thread: Option<i32>) -> io::Result<KernelSample> {
-        if let (Some(group), Some(latest)) = (&self.plan.group, self.latest)
-            && group.cpu_used()? < latest.cpu + NEGLIGIBLE_CPU
-        {
+        let cpu = self.plan.group.as_ref().map(|group| group.cpu_used()).transpose()?;
+        if let Some(latest) = self.latest.filter(|latest| cpu.is_some_and(|cpu| cpu < latest.cpu + NEGLIGIBLE_CPU)) {
             return Ok(latest);
         }
-        Ok(*self.latest.insert(self.measure(pid, own_thread)?))
+        let sample = self.measure(pid, own_thread, cpu)?;
+        Ok(*self.latest.insert(sample))
     }
 
     /// For when the engine has done the manager's bidding, which can free much memory with little CPU.
@@ -65,20 +66,20 @@ impl Confinement {
         self.latest = None;
     }
 
-    fn measure(&self, pid: i32, own_thread: Option<i32>) -> io::Result<KernelSample> {
-        let process = Process::new(pid).map_err(io::Error::other)?;
-        // Some containers forbid reading another user's I/O counters. Sizing by the other three still works.
-        let disk = process.io().map_or(Bytes::ZERO, |io| Bytes(io.read_bytes + io.write_bytes));
-        let own = own_thread.and_then(|thread| process.task_from_tid(thread).ok()?.schedstat().ok());
+    /// Its counters begin again.
+    pub fn forget_engine(&mut self) {
+        (self.family, self.latest) = (Family::default(), None);
+    }
+
+    fn measure(&mut self, pid: i32, own_thread: Option<i32>, cpu: Option<Duration>) -> io::Result<KernelSample> {
+        let Usage { cpu: familys_cpu, held, disk } = self.family.measure(pid, cpu.is_none())?;
+        let own = own_thread.and_then(|thread| Process::new(thread).ok()?.schedstat().ok());
         let own_cpu = Duration::from_nanos(own.map_or(0, |own| own.sum_exec_runtime));
-        if let Some(group) = &self.plan.group {
-            let (cpu, throttled_periods, held) = (group.cpu_used()?, group.throttled_periods()?, group.held_memory()?);
-            return Ok(KernelSample { cpu, own_cpu, throttled_periods, held, disk });
-        }
-        let (stat, status) = (process.stat().map_err(io::Error::other)?, process.status().map_err(io::Error::other)?);
-        let cpu = Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second());
-        let held = status.rssanon.ok_or_else(|| io::Error::other("the engine is ending"))?;
-        Ok(KernelSample { cpu, own_cpu, throttled_periods: 0, held: Bytes(held << 10), disk })
+        let (throttled_periods, held) = match &self.plan.group {
+            Some(group) => (group.throttled_periods()?, group.held_memory()?),
+            None => (0, held),
+        };
+        Ok(KernelSample { cpu: cpu.unwrap_or(familys_cpu), own_cpu, throttled_periods, held, disk })
     }
 
     pub fn ran_out_of_memory(&self) -> bool {

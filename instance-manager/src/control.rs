@@ -5,16 +5,19 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant};
 
-use tidepool_model::protocol::manager::{Sizing, ToAgent, ToManager};
-use tidepool_model::{Acu, Bytes};
-use tidepool_platform::logs;
-use tidepool_platform::process::Signal;
+use tidepool_model::Bytes;
+use tidepool_model::protocol::charter::{Condition, Storage};
+use tidepool_model::protocol::manager::{Notice, Sizing, ToAgent, ToManager};
+use tidepool_platform::{lock, logs};
+use tidepool_sizing::{EngineSample, InstanceSizer, Step};
 
 use crate::agent_link::AgentLink;
+use crate::board::Board;
 use crate::confinement::Confinement;
-use crate::engine_thread::Request;
-use crate::{Plan, RunDir, RunningEngine};
-use tidepool_sizing::{EngineSample, InstanceSizer, Step};
+use crate::engine_thread::{Attended, Request};
+use crate::membership::Membership;
+use crate::peers::pulses::Heard;
+use crate::{RunningEngine, engine};
 
 pub(crate) const INBOX_SIZE: usize = 64;
 const BUSY_TICK: Duration = Duration::from_millis(100);
@@ -32,10 +35,16 @@ pub(crate) enum Event {
     AgentConnected(AgentLink),
     Agent(ToManager),
     EngineSpawned(RunningEngine),
-    EngineReady,
+    /// The engine does not serve while this is done.
+    Preparing(String),
+    Notice(Notice, String),
     Sampled(Option<EngineSample>),
     CacheResized(Option<Bytes>),
-    MaximumFollowed(Option<Acu>),
+    /// The engine serves from the first that succeeds.
+    Attended(Option<Attended>),
+    Heard(Heard),
+    ReaderInUse,
+    Measured(Storage),
     EngineEnded(String),
 }
 
@@ -48,52 +57,58 @@ struct Stopping {
 
 pub(crate) struct Control {
     started: Instant,
-    dir: RunDir,
+    board: Arc<Board>,
+    membership: Membership,
     confinement: Confinement,
     sizer: InstanceSizer,
     agent: AgentLink,
     requests: SyncSender<Request>,
     engine: Option<RunningEngine>,
-    ready: bool,
+    preparing: Option<String>,
+    announced: Option<Condition>,
     own_thread: Option<i32>,
     stopping: Option<Stopping>,
     sample_in_flight: bool,
     sample_asked_at: Duration,
-    /// The maximum that the engine's settings follow, or are about to.
-    followed_maximum: Option<Acu>,
-    follow_in_flight: bool,
     reported: Option<(Duration, Sizing)>,
     next_beat: Duration,
     boosted_until: Duration,
 }
 
 impl Control {
-    pub fn new(plan: Arc<Plan>, dir: RunDir, confinement: Confinement, requests: SyncSender<Request>) -> Self {
+    pub fn new(
+        board: Arc<Board>,
+        membership: Membership,
+        confinement: Confinement,
+        requests: SyncSender<Request>,
+    ) -> Self {
+        let plan = &board.plan;
         Self {
             started: Instant::now(),
-            dir,
+            membership,
             confinement,
             sizer: InstanceSizer::new(plan.acu, plan.range, plan.scaling.clone(), plan.start),
             agent: AgentLink::default(),
             requests,
             engine: None,
-            ready: false,
+            preparing: None,
+            announced: None,
             own_thread: None,
             stopping: None,
             sample_in_flight: false,
             sample_asked_at: Duration::ZERO,
-            followed_maximum: None,
-            follow_in_flight: false,
             reported: None,
             next_beat: Duration::ZERO,
             boosted_until: Duration::ZERO,
+            board,
         }
     }
 
     pub fn run(mut self, inbox: &Receiver<Event>) -> io::Result<()> {
         let mut next_tick = Duration::ZERO;
         loop {
-            match inbox.recv_timeout(next_tick.saturating_sub(self.now())) {
+            let until_attended = self.membership.attend();
+            match inbox.recv_timeout(next_tick.saturating_sub(self.now()).min(until_attended)) {
                 Ok(Event::EngineEnded(how)) => return self.end(how),
                 Ok(event) => self.take(event),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -107,9 +122,13 @@ impl Control {
             if self.now() >= self.next_beat {
                 self.beat();
             }
+            self.announce();
             if self.stopping.is_some() {
+                if self.board.claim_engine() {
+                    return self.end("it was stopped with no engine running".into());
+                }
                 self.advance_stop();
-            } else if self.ready {
+            } else if self.membership.is_serving() {
                 self.resize();
             }
         }
@@ -128,22 +147,34 @@ impl Control {
         match event {
             Event::AgentConnected(link) => {
                 self.agent = link;
-                self.reported = None;
-                self.announce();
+                (self.reported, self.announced) = (None, None);
+                self.membership.agent_connected();
                 self.agent.send(&ToAgent::Claim(self.sizer.claim()));
             }
-            Event::Agent(ToManager::Configure { range, scaling }) => self.sizer.configure(range, scaling),
+            Event::Agent(ToManager::Configure { range, scaling, charter }) => {
+                self.sizer.configure(range, scaling);
+                self.membership.accept(*charter);
+            }
             Event::Agent(ToManager::Grant { claim, reserved }) => self.sizer.granted(claim, reserved),
             Event::Agent(ToManager::Boost { length }) => self.boosted_until = now + *length,
             Event::Agent(ToManager::Stop { grace }) => {
                 self.stopping.get_or_insert(Stopping { asked_at: now, grace: *grace, ordered_at: None });
             }
-            Event::EngineSpawned(engine) => self.engine = Some(engine),
-            Event::EngineReady => {
-                self.ready = true;
-                self.bound_rates();
-                self.announce();
+            Event::EngineSpawned(engine) => {
+                self.engine = Some(engine);
+                self.confinement.forget_engine();
+                self.preparing = None;
             }
+            Event::Preparing(work) => {
+                self.membership.engine_stopping();
+                self.lift_rates();
+                (self.preparing, self.next_beat) = (Some(work), now);
+            }
+            Event::Notice(kind, message) => self.agent.send(&ToAgent::Notice { kind, message }),
+            Event::Attended(attended) => self.membership.attended(attended),
+            Event::Heard(heard) => self.membership.heard(heard),
+            Event::ReaderInUse => self.membership.reader_in_use(),
+            Event::Measured(storage) => self.membership.measured(storage),
             Event::Sampled(sample) => {
                 self.sample_in_flight = false;
                 self.own_thread = sample.and_then(|sample| sample.own_thread);
@@ -154,14 +185,17 @@ impl Control {
                 self.confinement.forget_sample();
                 self.observe_kernel();
             }
-            Event::MaximumFollowed(max) => (self.followed_maximum, self.follow_in_flight) = (max, false),
             Event::Agent(ToManager::Clock { .. }) | Event::EngineEnded(_) => {}
         }
     }
 
     fn announce(&mut self) {
-        if let Some(engine) = self.engine.as_ref().filter(|_| self.ready) {
-            self.agent.send(&ToAgent::Ready { port: engine.port });
+        let condition = self.engine.as_ref().and_then(|engine| self.membership.condition(engine.port));
+        lock(&self.board.live).port = condition.as_ref().map(|it| it.engine_port);
+        let news = |it: &Condition| (it.headline(), it.lag.is_some(), it.storage.map(Storage::is_full));
+        if self.announced.as_ref().map(news) != condition.as_ref().map(news) {
+            condition.iter().for_each(|it| self.agent.send(&ToAgent::Ready(it.clone())));
+            self.announced = condition;
         }
     }
 
@@ -172,14 +206,15 @@ impl Control {
     }
 
     fn tick(&mut self) {
-        if !self.ready {
+        if !self.membership.is_serving() {
             return;
         }
         let now = self.now();
         #[cfg(feature = "pinned-sizing")]
-        if let Some(capacity) = self.dir.pinned_capacity() {
+        if let Some(capacity) = self.board.dir.pinned_capacity() {
             self.sizer.pin(capacity);
         }
+        self.sizer.match_writer(self.membership.floor());
         self.observe_kernel();
 
         let interval = if self.is_busy() { BUSY_ENGINE_SAMPLE } else { IDLE_ENGINE_SAMPLE };
@@ -187,10 +222,6 @@ impl Control {
         if !self.sample_in_flight && (first || now >= self.sample_asked_at + interval) {
             self.sample_asked_at = now;
             self.sample_in_flight = self.ask(Request::Sample { protect: self.sizer.protected() });
-        }
-        let max = self.sizer.range().max;
-        if !self.follow_in_flight && self.followed_maximum != Some(max) {
-            self.follow_in_flight = self.ask(Request::FollowMaximum(max));
         }
     }
 
@@ -200,8 +231,8 @@ impl Control {
             match step {
                 Step::Bound(capacity) => match self.confinement.bound_memory(capacity) {
                     Ok(()) => {
-                        tracing::info!(%capacity, "resized");
                         self.sizer.bounded(capacity);
+                        tracing::info!(%capacity, reason = self.sizer.account(now).reason, "resized");
                     }
                     Err(error) => {
                         tracing::warn!(%error, %capacity, "cannot resize yet");
@@ -218,6 +249,7 @@ impl Control {
         if let Some(claim) = self.sizer.new_claim() {
             self.agent.send(&ToAgent::Claim(claim));
         }
+        self.membership.follow_size(self.sizer.capacity(), self.sizer.range().max, self.sizer.connections() > 0);
         self.report(now);
     }
 
@@ -229,6 +261,13 @@ impl Control {
         }
     }
 
+    /// Flushing at a small instance's quota would keep its clients waiting.
+    fn lift_rates(&mut self) {
+        if let Err(error) = self.confinement.bound_rates(None) {
+            tracing::warn!(%error, "stopping within the present bounds");
+        }
+    }
+
     fn report(&mut self, now: Duration) {
         let sizer = &self.sizer;
         let current = self.reported.as_ref().is_some_and(|(at, sent)| {
@@ -236,7 +275,7 @@ impl Control {
             now < *at + REPORT_EVERY && same == (sizer.capacity(), sizer.target(), sizer.connections())
         });
         if !current && sizer.is_measured() {
-            let sizing = self.sizer.account(now);
+            let sizing = self.membership.complete(self.sizer.account(now));
             self.agent.send(&ToAgent::Sizing(sizing.clone()));
             self.reported = Some((now, sizing));
         }
@@ -246,8 +285,10 @@ impl Control {
     fn beat(&mut self) {
         self.next_beat = self.now() + REPORT_EVERY;
         self.agent.send(&ToAgent::Claim(self.sizer.claim()));
-        logs::trim(&self.dir.engine_log());
-        logs::trim(&self.dir.manager_log());
+        self.preparing.clone().into_iter().for_each(|work| self.agent.send(&ToAgent::Preparing { work }));
+        self.announced = None;
+        logs::trim(&self.board.dir.engine_log());
+        logs::trim(&self.board.dir.manager_log());
     }
 
     fn advance_stop(&mut self) {
@@ -257,18 +298,15 @@ impl Control {
             None => {
                 let waited = now.saturating_sub(stopping.asked_at);
                 let empty = self.sizer.empty_at().is_some_and(|at| at >= stopping.asked_at + LAST_ARRIVALS);
-                if !self.ready || empty || waited >= stopping.grace {
+                if !self.membership.is_serving() || empty || waited >= stopping.grace {
                     stopping.ordered_at = Some(now);
-                    // Flushing at a small instance's quota would keep its clients waiting.
-                    if let Err(error) = self.confinement.bound_rates(None) {
-                        tracing::warn!(%error, "stopping within the present bounds");
-                    }
+                    self.lift_rates();
                     self.ask(Request::Stop { keep: self.sizer.hot_pages() });
                 }
             }
             Some(at) if now >= at + SIGNAL_AFTER => {
                 stopping.ordered_at = Some(now);
-                engine.process.signal(Signal::SIGTERM);
+                engine.process.signal(engine::of(&self.board).stop_signal());
             }
             Some(_) => {}
         }

@@ -10,8 +10,9 @@ use tidepool_platform::process::ProcessIdentity;
 use tidepool_platform::stored::Stored;
 use tidepool_platform::{Doing, logs};
 
+use crate::board::{Board, Terms};
 use crate::engine::Engine;
-use crate::{Plan, RunDir, launcher};
+use crate::{RunDir, launcher};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RunningEngine {
@@ -44,17 +45,25 @@ impl EngineProcess {
         Ok(Self { running, child: None, log_offset: logs::length(&dir.engine_log()) })
     }
 
-    pub fn start(engine: &dyn Engine, plan: &Plan, dir: &RunDir, cache: Bytes) -> io::Result<Self> {
-        engine.prepare_volume(dir)?;
+    pub fn start(engine: &dyn Engine, board: &Board, terms: &Terms, cache: Bytes) -> io::Result<Self> {
+        let Board { plan, dir, .. } = board;
         // Should another program take the port first, the engine fails and its next start picks again.
         let port = TcpListener::bind((plan.address, 0)).and_then(|free| free.local_addr());
         let port = port.doing(format!("find a free port on {}", plan.address))?.port();
         let log_offset = logs::length(&dir.engine_log());
-        let mut command = launcher::command(dir, Some(port), &plan.server)?;
-        let child = command.args(engine.server_arguments(port, cache)).spawn().doing("start the engine")?;
+        let mut command = launcher::command(dir, Some(port), &plan.installation.server)?;
+        let child = command.args(engine.before_start(terms, port, cache)?).spawn().doing("start the engine")?;
         let process = child.id().try_into().ok().and_then(ProcessIdentity::of);
         let process = process.ok_or_else(|| io::Error::other(complaint(dir, log_offset).unwrap_or_default()))?;
         Ok(Self { running: RunningEngine { process, port }, child: Some(child), log_offset })
+    }
+
+    pub fn was_killed(&mut self) -> bool {
+        self.child.as_mut().and_then(|child| child.try_wait().ok()?).is_some_and(|status| status.code().is_none())
+    }
+
+    pub fn log(&self, dir: &RunDir) -> String {
+        logs::tail(&dir.engine_log(), self.log_offset)
     }
 
     /// How it ended, once it has.
@@ -71,6 +80,31 @@ impl EngineProcess {
 /// The first error near the end of the log. Those after it are usually its consequences.
 pub(crate) fn complaint(dir: &RunDir, offset: u64) -> Option<String> {
     let log = logs::tail(&dir.engine_log(), offset);
-    let line = log.lines().find(|line| line.to_ascii_lowercase().contains("error"))?;
-    Some(line.trim().chars().take(300).collect())
+    first_complaint(&log).map(|line| line.trim().chars().take(300).collect())
+}
+
+fn first_complaint(log: &str) -> Option<&str> {
+    const SIGNS: [&str; 4] = ["error", "fatal:", "panic:", "was terminated by"];
+    /// A client's or a writer's trouble is not the engine's, and a file may have any name.
+    const BESIDE_THE_POINT: [&str; 7] =
+        ["client backend", "not initialized", "walreceiver", "[note]", "slave i/o", "from server", " streaming "];
+    log.lines().find(|line| {
+        let line = line.to_ascii_lowercase();
+        SIGNS.iter().any(|it| line.contains(it)) && !BESIDE_THE_POINT.iter().any(|it| line.contains(it))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_complaint_is_the_engines_own() {
+        let log = "[01] Streaming ./sys/statements_with_errors.frm to <STDOUT>
+                   5 [ERROR] Slave I/O: error reconnecting to master
+                   client backend FATAL:  password authentication failed
+                   checkpointer PANIC:  no space left on device
+                   startup FATAL:  could not write";
+        assert_eq!(first_complaint(log).map(str::trim), Some("checkpointer PANIC:  no space left on device"));
+    }
 }

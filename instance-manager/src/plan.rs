@@ -4,18 +4,18 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tidepool_cgroups::{Disk, Group};
-use tidepool_model::protocol::manager::Account;
+use tidepool_model::protocol::charter::Charter;
 use tidepool_model::settings::Scaling;
-use tidepool_model::{Acu, AcuRange, AcuSize, Bytes, EngineKind};
+use tidepool_model::{Acu, AcuRange, AcuSize, Bytes};
 use tidepool_platform::state_dir::with_short_path;
 use tidepool_platform::stored::Stored;
+
+use crate::engine::Installation;
 
 /// All that an instance manager needs in order to start, written by its driver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
-    pub engine: EngineKind,
-    /// The engine's server program.
-    pub server: PathBuf,
+    pub installation: Installation,
     pub volume: PathBuf,
     /// Whether the volume should already hold a database.
     pub has_data: bool,
@@ -24,7 +24,8 @@ pub struct Plan {
     /// Take over the engine that is running, and never start one: the volume's lock was not passed.
     pub adopt: bool,
     pub address: IpAddr,
-    pub account: Account,
+    /// The volume may hold a later one.
+    pub charter: Charter,
     pub uid: Option<u32>,
     /// The engine's own group, which the instance manager bounds.
     pub group: Option<Group>,

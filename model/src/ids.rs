@@ -50,6 +50,10 @@ id! {
     InstanceId
 }
 id! {
+    /// Never changes and is never reused.
+    BackupId
+}
+id! {
     /// Chosen by the operator.
     HostId
 }

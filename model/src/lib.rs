@@ -15,7 +15,7 @@ mod words;
 pub use acu::Acu;
 pub use bytes::Bytes;
 pub use choice::{Choice, Decision, Filtered, Scored};
-pub use ids::{ClusterId, HostId, InstanceId, check_name};
+pub use ids::{BackupId, ClusterId, HostId, InstanceId, check_name};
 pub use range::{AcuRange, FieldError};
 pub use resources::{AcuSize, PerResource, Resource};
 pub use time::{Span, Timestamp};

@@ -4,7 +4,8 @@
 //! gateway --- bridge === VXLAN === bridge --- tap --- guest
 //! ```
 //!
-//! Only gateways and guests have addresses on it. A guest may answer a gateway, and do nothing else.
+//! Only gateways and guests have addresses on it. A guest may answer a gateway or call its switchboard, and do
+//! nothing else.
 
 mod addresses;
 mod namespace;

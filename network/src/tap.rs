@@ -4,6 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 
 use tidepool_model::Bytes;
+use tidepool_model::protocol::switchboard::GUESTS_PORTS;
 
 use crate::overlay::BRIDGE;
 use crate::{Addresses, MTU, Mac, Overlay};
@@ -40,6 +41,7 @@ impl Overlay {
         let gateways = Addresses::half_of(self.addresses.0);
         let first_guest = self.addresses.guest(0);
         let guest_macs = format!("& ff:ff:ff:f0:00:00 == {}", Mac(first_guest));
+        let (first_port, last_port) = GUESTS_PORTS.into_inner();
         format!(
             r#"table {TABLE} {{
                 set macs {{ type ifname . ether_addr; }}
@@ -54,7 +56,7 @@ impl Overlay {
                     ether type 0x8035 accept comment "QEMU announces an arrival by RARP"
                     iifname . arp saddr ether @macs iifname . arp saddr ip @addresses accept
                     ip frag-off & 0x3fff != 0 drop
-                    tcp flags & (syn | ack) == syn drop
+                    tcp flags & (syn | ack) == syn tcp dport != {first_port}-{last_port} drop
                     iifname . ip saddr @addresses ip daddr {gateways} ip protocol tcp accept
                     drop
                 }}

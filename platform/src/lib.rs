@@ -1,6 +1,7 @@
 //! What every part needs from the machine, and its link to the fleet manager.
 
 pub mod fleet_link;
+pub mod frames;
 pub mod logs;
 pub mod part_server;
 pub mod process;
@@ -8,6 +9,7 @@ pub mod provider;
 pub mod secret;
 pub mod state_dir;
 pub mod stored;
+pub mod switchboard;
 pub mod tool;
 
 use std::fmt::Display;

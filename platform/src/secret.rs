@@ -25,7 +25,9 @@ pub fn hash(content: impl AsRef<[u8]>) -> String {
 }
 
 pub fn read(path: &Path) -> io::Result<String> {
-    let secret = fs::read_to_string(path).doing(format!("read {}", path.display()))?.trim().to_owned();
+    let text = fs::read_to_string(path).doing(format!("read {}", path.display()))?;
+    // Some editors begin a file with a byte-order mark.
+    let secret = text.trim_start_matches('\u{feff}').trim().to_owned();
     if secret.is_empty() {
         return Err(io::Error::other(format!("{} is empty; it should hold a secret", path.display())));
     }

@@ -1,6 +1,6 @@
 //! A client of the REST API.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use reqwest::blocking::{Client, RequestBuilder, Response};
@@ -8,6 +8,7 @@ use reqwest::{Method, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tidepool_model::Span;
 use tidepool_model::api::Problem;
 use tidepool_platform::{root_cause, secret};
 
@@ -62,6 +63,24 @@ impl Api {
             Err(_) => self.send(request()?)?,
         };
         Ok(response.json()?)
+    }
+
+    /// Asks for a document, less and less often, until it `has_ended`.
+    pub fn follow(
+        &self,
+        path: &[&str],
+        deadline: Duration,
+        has_ended: impl Fn(&Value) -> Result<bool>,
+    ) -> Result<Value> {
+        let began = Instant::now();
+        loop {
+            let document = self.get(path, &[])?;
+            if has_ended(&document)? {
+                return Ok(document);
+            }
+            ensure!(began.elapsed() < deadline, "it has not ended within {}, and goes on", Span(deadline));
+            std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(2)));
+        }
     }
 
     /// Follows the pages, up to `most` items. Gives the first page's document with all of the items in it.

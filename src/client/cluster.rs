@@ -1,11 +1,15 @@
+use std::ffi::OsString;
+
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::json;
-use tidepool_model::api::{ChangeCluster, Cluster, CreateCluster, RestoreCluster, Usage};
-use tidepool_model::{EngineKind, Timestamp};
+use tidepool_model::api::{Backup, Cluster, CreateCluster, Endpoint, RestoreCluster, Switchover, Usage};
+use tidepool_model::{BackupId, EngineKind, InstanceId, Span, Timestamp};
 
+use super::api::parse;
+use super::cluster_options::Options;
 use super::output::{self, Session, or_blank, or_dash};
-use super::{fleet, instance};
+use super::{connect, fleet, instance, promotion};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,8 +17,15 @@ pub enum Command {
     #[command(allow_negative_numbers = true)]
     Create {
         name: String,
-        #[arg(long, default_value = "mariadb")]
-        engine: EngineKind,
+        /// mariadb or postgres. The default is the backup's, or else mariadb.
+        #[arg(long)]
+        engine: Option<EngineKind>,
+        /// A major version, such as 15 or 10.11. The default is the newest that a host has.
+        #[arg(long, value_name = "VERSION")]
+        engine_version: Option<String>,
+        /// Begin with the data of this backup.
+        #[arg(long, value_name = "ID")]
+        from_backup: Option<BackupId>,
         /// 0 to 256, in steps of 0.5.
         #[arg(long, value_name = "ACU", value_parser = amount, default_value = "0.5")]
         min_acu: f64,
@@ -35,7 +46,19 @@ pub enum Command {
     },
     /// Show a cluster, by its name or id.
     Show { name: String },
-    /// Change a cluster. It follows at once, without a restart.
+    /// Open psql or mariadb on a cluster, over verified TLS. It takes PGPASSWORD or MYSQL_PWD, or else asks.
+    Connect {
+        name: String,
+        /// Use the reader endpoint.
+        #[arg(long)]
+        reader: bool,
+        /// For the client.
+        #[arg(last = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Print the certificate that clients verify a cluster's endpoints with.
+    Certificate { name: String },
+    /// Change a cluster. It follows at once, and `show` names anything that waits.
     #[command(allow_negative_numbers = true)]
     Set {
         name: String,
@@ -46,6 +69,17 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
+    /// Make a reader the writer, with no commit lost, and wait for that. Open connections break.
+    Switchover {
+        name: String,
+        /// A reader's id. By default the best is chosen.
+        #[arg(long, value_name = "ID")]
+        to: Option<InstanceId>,
+    },
+    /// Give a cluster a new password, which is shown only once.
+    RotatePassword { name: String },
+    /// Restart a cluster's engines, for a change that waits for that. Open connections break.
+    Restart { name: String },
     /// Delete a cluster. Its volume is kept for a set time.
     Delete { name: String },
     /// Bring back a deleted cluster, with its data, endpoint and password.
@@ -74,19 +108,6 @@ pub enum Command {
     },
 }
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// How long without a connection before it pauses. Only with --min-acu 0.
-    #[arg(long, value_name = "SECONDS")]
-    auto_pause_seconds: Option<i64>,
-    /// Refuse to delete it.
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    deletion_protection: Option<bool>,
-    /// Let the fleet make moves that break its open connections. The default is true.
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
-    allow_disruptive_moves: Option<bool>,
-}
-
 /// JSON has no infinity, and would send null in its place.
 pub(super) fn amount(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("it must be a number, such as 0.5 or 8")
@@ -95,36 +116,56 @@ pub(super) fn amount(text: &str) -> Result<f64, &'static str> {
 pub fn run(command: Command, session: &Session) -> Result<()> {
     let api = &session.api;
     let cluster = match command {
-        Command::Create { name, engine, min_acu, max_acu, options, idempotency_key } => {
-            let Options { auto_pause_seconds, deletion_protection, allow_disruptive_moves } = options;
+        Command::Create { name, engine, engine_version, from_backup, min_acu, max_acu, options, idempotency_key } => {
+            let engine = match (engine, &from_backup) {
+                (None, Some(id)) => parse::<Backup>(&api.get(&["backups", id.as_str()], &[])?)?.engine,
+                _ => engine.unwrap_or(EngineKind::MariaDb),
+            };
+            let given = options.change(None, None);
             let request = CreateCluster {
                 name,
                 engine,
+                engine_version,
+                backup: from_backup,
                 min_acu,
                 max_acu,
-                auto_pause_seconds,
-                readers: None,
-                deletion_protection,
-                allow_disruptive_moves,
+                auto_pause_seconds: given.auto_pause_seconds.flatten(),
+                readers: given.readers,
+                synchronous: given.synchronous,
+                max_reader_lag_seconds: given.max_reader_lag_seconds,
+                storage_limit_bytes: given.storage_limit_bytes,
+                backups_kept: given.backups_kept,
+                backup_interval_seconds: given.backup_interval_seconds.flatten(),
+                deletion_protection: given.deletion_protection,
+                allow_disruptive_moves: given.allow_disruptive_moves,
             };
             api.create(&["clusters"], &request, idempotency_key)?
         }
         Command::Set { name, min_acu, max_acu, options } => {
-            let change = json!(ChangeCluster {
-                min_acu,
-                max_acu,
-                auto_pause_seconds: options.auto_pause_seconds.map(Some),
-                readers: None,
-                deletion_protection: options.deletion_protection,
-                allow_disruptive_moves: options.allow_disruptive_moves,
-            });
+            let change = json!(options.change(min_acu, max_acu));
             ensure!(change != json!({}), "nothing to change; give at least one option, such as --max-acu");
             api.call(Method::PATCH, &["clusters", &name], &change)?
         }
         Command::Show { name } => api.get(&["clusters", &name], &[])?,
+        Command::RotatePassword { name } => {
+            api.call(Method::POST, &["clusters", &name, "rotate-password"], &json!({}))?
+        }
+        Command::Restart { name } => api.call(Method::POST, &["clusters", &name, "restart"], &json!({}))?,
         Command::Delete { name } => api.call(Method::DELETE, &["clusters", &name], &json!({}))?,
         Command::Restore { id, name } => {
             api.call(Method::POST, &["clusters", &id, "restore"], &RestoreCluster { name })?
+        }
+        Command::Connect { name, reader, arguments } => {
+            return connect::exec(&parse(&api.get(&["clusters", &name], &[])?)?, reader, &arguments);
+        }
+        Command::Certificate { name } => {
+            let certificate = json!({"ca_certificate": api.get(&["clusters", &name], &[])?["ca_certificate"]});
+            let pem: String = parse(&certificate["ca_certificate"])?;
+            return if session.json { output::json(&certificate) } else { output::line(pem.trim_end()) };
+        }
+        Command::Switchover { name, to } => {
+            let begun = api.call(Method::POST, &["clusters", &name, "switchover"], &Switchover { instance: to })?;
+            return promotion::follow(&begun, &name, session);
         }
         Command::List { deleted } => return list(deleted, session),
         Command::Usage { name, from, to } => return usage(&name, [("from", from), ("to", to)], session),
@@ -141,35 +182,55 @@ fn list(deleted: bool, session: &Session) -> Result<()> {
         [
             it.name.clone(),
             it.id.to_string(),
-            it.engine.to_string(),
+            engine(it),
             it.status.to_string(),
             or_dash(writer.map(|writer| writer.capacity_acu)),
             format!("{} to {}", it.min_acu, it.max_acu),
             or_dash(writer.and_then(|writer| writer.host.as_ref())),
-            if deleted { or_dash(it.restorable_until) } else { format!("{}:{}", it.endpoint.host, it.endpoint.port) },
+            if deleted { or_dash(it.restorable_until) } else { address(&it.endpoint) },
         ]
     })
 }
 
+fn engine(cluster: &Cluster) -> String {
+    format!("{}{}", cluster.engine, or_blank(cluster.engine_version.as_ref().map(|version| format!(" {version}"))))
+}
+
+fn address(Endpoint { host, port }: &Endpoint) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+}
+
 fn show(cluster: Cluster) -> Result<()> {
-    let Cluster { id, endpoint, username, database, .. } = &cluster;
-    let connect = format!("mariadb -h {} -P {} -u {username} -p {database}", endpoint.host, endpoint.port);
+    let Cluster { id, endpoint, username, database, readers, storage_limit_bytes, backups_kept, .. } = &cluster;
+    let replication = if cluster.synchronous { "synchronous" } else { "asynchronous" };
+    let readers = match readers {
+        0 => "0".to_owned(),
+        _ => format!("{readers}, {replication}, skipped if over {} s behind", cluster.max_reader_lag_seconds),
+    };
+    let schedule = |seconds: i64| format!("every {}, keeping {backups_kept}", Span::seconds(seconds.unsigned_abs()));
     let fields = [
         ("name", cluster.name.clone()),
         ("id", id.to_string()),
-        ("engine", cluster.engine.to_string()),
+        ("engine", engine(&cluster)),
         ("status", cluster.status.to_string()),
         ("range", format!("{} to {} ACU", cluster.min_acu, cluster.max_acu)),
         ("pauses after", or_blank(cluster.auto_pause_seconds.map(|seconds| format!("{seconds} s")))),
+        ("readers", readers),
+        ("promotion", or_blank(cluster.promotion.as_ref().map(promotion::describe))),
+        ("storage", format!("{} of {storage_limit_bytes}", or_dash(cluster.storage_used_bytes))),
+        ("backups", cluster.backup_interval_seconds.map_or("on request only".to_owned(), schedule)),
         ("deletion protection", cluster.deletion_protection.to_string()),
         ("disruptive moves", if cluster.allow_disruptive_moves { "allowed" } else { "not allowed" }.to_owned()),
-        ("endpoint", format!("{}:{}", endpoint.host, endpoint.port)),
+        ("endpoint", address(endpoint)),
+        ("url", cluster.url.clone()),
+        ("reader url", or_blank(cluster.reader_url.as_ref())),
+        ("certificate", format!("tidepool cluster certificate {}", cluster.name)),
         ("database", database.clone()),
         ("username", username.clone()),
         ("password", or_blank(cluster.credentials.as_ref().map(|it| format!("{} (shown only now)", it.password)))),
         match cluster.restorable_until {
             Some(until) => ("restore", format!("tidepool cluster restore {id} (until {until})")),
-            None => ("connect", connect),
+            None => ("connect", format!("tidepool cluster connect {}", cluster.name)),
         },
     ];
     let pending =

@@ -1,6 +1,8 @@
 use anyhow::Result;
 use reqwest::Method;
-use tidepool_model::api::{Explanation, Instance, MigrateInstance, Migration};
+use tidepool_model::api::{
+    ChangeInstance, Explanation, Instance, MigrateInstance, Migration, PromoteInstance, Promotion, Role,
+};
 use tidepool_model::protocol::host::GuestFigures;
 use tidepool_model::{Choice, Decision, HostId, PerResource, Resource, check_name};
 
@@ -26,22 +28,47 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Change an instance.
+    #[command(allow_negative_numbers = true)]
+    Set {
+        /// An instance's id, or the name of one of your clusters for its writer.
+        instance: String,
+        /// 0 to 15. The lowest is promoted first. Readers in 0 and 1 follow the writer's capacity, and pause with it.
+        #[arg(long, value_name = "N")]
+        promotion_tier: i64,
+    },
+    /// Make a reader the writer, in place of one that is lost. For operators.
+    Promote {
+        /// A reader's id.
+        id: String,
+        /// Accept that commits may be lost. Without it, the refusal says which.
+        #[arg(long)]
+        confirm_loss: bool,
+        /// You have made sure that the old writer's engine has stopped. Needed if its host is silent.
+        #[arg(long)]
+        fenced: bool,
+    },
 }
 
-pub const HEADER: [&str; 9] =
-    ["INSTANCE", "CLUSTER", "STATE", "HOST", "ACU", "RESERVED", "USED", "CONNECTIONS", "NOTE"];
+pub const HEADER: [&str; 11] =
+    ["INSTANCE", "CLUSTER", "ROLE", "STATE", "HOST", "ACU", "RESERVED", "USED", "CONNECTIONS", "LAG", "NOTE"];
 
-pub fn row(instance: &Instance) -> [String; 9] {
+pub fn row(instance: &Instance) -> [String; 11] {
     let unenforced = (instance.bounds_enforced == Some(false)).then_some("bounds are not enforced");
     [
         instance.id.to_string(),
         instance.cluster_name.clone(),
+        match instance.role {
+            Role::Writer => instance.role.to_string(),
+            Role::Reader => format!("reader, tier {}", instance.promotion_tier),
+        },
         instance.state.to_string(),
         or_dash(instance.host.as_ref()),
         instance.capacity_acu.to_string(),
         instance.reserved_acu.to_string(),
         percent(instance.utilization),
         instance.connections.to_string(),
+        or_dash(instance.lag_seconds.map(|lag| format!("{lag:.1} s"))),
         or_blank(instance.reason.as_deref().or(unenforced)),
     ]
 }
@@ -52,6 +79,19 @@ pub fn run(command: Command, session: &Session) -> Result<()> {
         Command::List => session.show_list(&api.pages(&["instances"], &[], usize::MAX)?, HEADER, row),
         Command::Explain { instance } => {
             session.show(&api.get(&["instances", &resolve(instance, session)?, "explain"], &[])?, explain)
+        }
+        Command::Set { instance, promotion_tier } => {
+            let path = ["instances", &resolve(instance, session)?];
+            let changed = api.call(Method::PATCH, &path, &ChangeInstance { promotion_tier })?;
+            session.show(&changed, |it: Instance| output::table(HEADER, [row(&it)]))
+        }
+        Command::Promote { id, confirm_loss, fenced } => {
+            let begun =
+                api.call(Method::POST, &["instances", &id, "promote"], &PromoteInstance { confirm_loss, fenced })?;
+            // The cluster may be another tenant's, where an operator cannot follow it.
+            session.show(&begun, |it: Promotion| {
+                output::line(format!("Promoting {} in place of {}. `tidepool events` has the outcome.", it.to, it.from))
+            })
         }
         Command::Migrate { instance, host, force } => {
             let path = ["instances", &resolve(instance, session)?, "migrate"];

@@ -1,11 +1,15 @@
 //! A command for each route of the REST API.
 
 mod api;
+mod backup;
 mod cluster;
+mod cluster_options;
+mod connect;
 mod fleet;
 mod fleet_size;
 mod instance;
 pub mod output;
+mod promotion;
 mod tenant;
 
 use anyhow::Result;
@@ -13,10 +17,13 @@ pub use api::{Api, parse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Create, change and delete clusters.
+    /// Create, change, connect to and delete clusters.
     #[command(subcommand)]
     Cluster(cluster::Command),
-    /// List, explain and move instances.
+    /// Make, check and delete backups.
+    #[command(subcommand)]
+    Backup(backup::Command),
+    /// List, explain, move and promote instances.
     #[command(subcommand)]
     Instance(instance::Command),
     /// List, cordon and drain hosts.
@@ -43,6 +50,7 @@ pub fn run(command: Command, json: bool) -> Result<()> {
     let session = output::Session { api: Api::from_environment()?, json };
     match command {
         Command::Cluster(command) => cluster::run(command, &session),
+        Command::Backup(command) => backup::run(command, &session),
         Command::Instance(command) => instance::run(command, &session),
         Command::Host(command) => fleet::host(command, &session),
         Command::Tenant(command) => tenant::run(command, &session),

@@ -32,6 +32,10 @@ impl Layout {
         self.0.join("volumes")
     }
 
+    pub(super) fn backups(&self) -> PathBuf {
+        self.0.join("backups")
+    }
+
     pub(super) fn fleet_manager(&self) -> PathBuf {
         self.0.join("fleet-manager")
     }

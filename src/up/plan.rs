@@ -83,6 +83,10 @@ impl Plan {
             let volumes = layout.volumes();
             layers.value("--dir", "host.volumes", volumes.to_str().context("--dir must be valid UTF-8")?)?;
         }
+        if settings.backups.directory.is_none() && settings.backups.s3_url.is_none() {
+            let backups = layout.backups();
+            layers.value("--dir", "backups.directory", backups.to_str().context("--dir must be valid UTF-8")?)?;
+        }
         if settings.host.storage_domain.is_none() && !local_disks {
             layers.value("up", "host.storage_domain", "local")?;
         }

@@ -33,7 +33,12 @@ fn a_bad_request_names_its_cause_and_changes_nothing() {
         (json!({"auto_pause_seconds": 60}), "auto_pause_seconds can be set only with min_acu 0"),
         (json!({"min_acu": 0, "auto_pause_seconds": 4}), "auto_pause_seconds must be 5 to 86400"),
         (json!({"min_acu": 0, "auto_pause_seconds": 7.5}), "auto_pause_seconds: invalid type"),
-        (json!({"readers": 1}), "readers must be 0"),
+        (json!({"readers": 16}), "readers must be 0 to 15"),
+        (json!({"readers": -1}), "readers must be 0 to 15"),
+        (json!({"max_reader_lag_seconds": 0}), "max_reader_lag_seconds must be"),
+        (json!({"storage_limit_bytes": 1000}), "storage_limit_bytes must be"),
+        (json!({"backups_kept": 0}), "backups_kept must be"),
+        (json!({"backup_interval_seconds": 1}), "backup_interval_seconds must be"),
     ];
     let bad_at_creation = [
         (json!({"name": "9lives"}), "name must be 1 to 63 letters"),
@@ -41,7 +46,8 @@ fn a_bad_request_names_its_cause_and_changes_nothing() {
         (json!({"name": "../x"}), "name must be"),
         (json!({"engine": "oracle"}), "engine: unknown variant `oracle`"),
         (json!({"engine": 5}), "engine: invalid type"),
-        (json!({"engine": "postgres"}), "engine must be mariadb"),
+        (json!({"engine": "postgres", "engine_version": "7"}), "engine_version"),
+        (json!({"engine_version": "../15"}), "engine_version"),
     ];
     for (fields, cause) in bad_fields.iter().chain(&bad_at_creation) {
         fleet.api.call("POST /v1/clusters", shop_with(fields.clone())).refused(422, "invalid_field", cause);

@@ -157,11 +157,13 @@ fn the_example_configurations_load_and_the_reference_has_every_default() {
     // Keys without a default are commented out with no space after the sign.
     let uncommented: Vec<_> = reference
         .lines()
+        // It cannot be set together with s3_url.
+        .filter(|line| !line.starts_with("#directory"))
         .map(|line| line.strip_prefix('#').filter(|rest| rest.starts_with(char::is_alphabetic)).unwrap_or(line))
         .collect();
     let mut layers = Layers::default();
     layers.file("the reference", &uncommented.join("\n")).unwrap();
-    let keys_given = layers.to_toml().lines().filter(|line| line.contains(" = ")).count();
+    let keys_given = 1 + layers.to_toml().lines().filter(|line| line.contains(" = ")).count();
     let all = serde_json::to_string_pretty(&layers.settings().unwrap()).unwrap();
     assert_eq!(keys_given, all.lines().filter(|line| line.contains("\": ") && !line.ends_with('{')).count());
 }

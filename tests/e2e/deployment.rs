@@ -146,6 +146,13 @@ fn the_same_sql_runs_on_postgresql() {
     }
     assert_eq!((acme.items("/v1/instances").len(), acme.items("/v1/events").len()), (0, 1));
 
+    api.call("POST /v1/hosts/host-1/uncordon", json!({})).ok();
+    api.change(&shop, json!({"min_acu": 2, "readers": 1}));
+    api.switch_over(&shop, json!({}));
+    let backup = api.back_up(&shop);
+    api.call(&format!("DELETE /v1/backups/{}", backup["id"].as_str().unwrap()), json!({})).ok();
+    eventually("the backup to go", || api.items("/v1/backups").is_empty());
+
     api.call("DELETE /v1/clusters/shop", json!({})).ok();
     eventually("the purge", || !api.events(&shop, "cluster_purged").is_empty());
     let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();

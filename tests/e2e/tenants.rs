@@ -6,7 +6,6 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use mysql::prelude::Queryable;
 use serde_json::json;
 
 use crate::support::*;
@@ -115,7 +114,7 @@ fn the_database_user_owns_its_databases_and_nothing_else() {
         "SHUTDOWN",
     ];
     for statement in forbidden {
-        assert_mentions(session.0.query_drop(statement).expect_err(statement), "denied");
+        assert_mentions(session.try_run(statement).expect_err(statement), "denied");
     }
     // Not a scratch directory, which the engine could not reach in any case.
     let outside = tempfile::Builder::new().tempdir_in("/var/tmp").unwrap();
@@ -123,8 +122,8 @@ fn the_database_user_owns_its_databases_and_nothing_else() {
     let elsewhere = format!("DATA DIRECTORY = '{}'", outside.path().display());
     let partitioned = format!("PARTITION BY HASH (id) (PARTITION part {elsewhere})");
     for (number, engine) in ["InnoDB", "Aria", "MyISAM"].into_iter().enumerate() {
-        session.0.query_drop(format!("CREATE TABLE whole{number} (id INT) ENGINE = {engine} {elsewhere}")).ok();
-        session.0.query_drop(format!("CREATE TABLE parts{number} (id INT) ENGINE = {engine} {partitioned}")).ok();
+        session.try_run(&format!("CREATE TABLE whole{number} (id INT) ENGINE = {engine} {elsewhere}")).ok();
+        session.try_run(&format!("CREATE TABLE parts{number} (id INT) ENGINE = {engine} {partitioned}")).ok();
     }
     assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 0);
 

@@ -23,7 +23,7 @@ fn a_host_with_another_image_fetches_the_guests_own_and_a_gateway_can_share_a_ho
     // From the same packages it makes a root of its own, which differs at least in its times.
     let (other_images, base) = (scratch.path().join("images"), Images::new(&qemu_settings()).unwrap().base());
     fs::create_dir_all(other_images.join(base.file_name().unwrap())).unwrap();
-    for name in ["vmlinuz", "initrd", "root.img", "mariadb.version"] {
+    for name in ["vmlinuz", "initrd", "root.img", "mariadb.version", "postgres.version"] {
         std::os::unix::fs::symlink(base.join(name), other_images.join(base.file_name().unwrap()).join(name)).unwrap();
     }
 

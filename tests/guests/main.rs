@@ -2,6 +2,7 @@
 
 mod cgroups;
 mod deployment;
+mod engines;
 mod faults;
 mod isolation;
 mod moves;

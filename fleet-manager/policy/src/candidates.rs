@@ -8,7 +8,7 @@ use crate::heat::{Load, Trouble};
 use crate::{Fleet, Purpose};
 
 const MOVING: Rule = Rule("moving", "already leaving");
-const OPTED_OUT: Rule = Rule("opted_out", "opted out of disruptive moves");
+pub(crate) const OPTED_OUT: Rule = Rule("opted_out", "opted out of disruptive moves");
 const CONNECTED: Rule = Rule("connected", "has connections to break, and its host is not yet hot");
 const MOVED_LATELY: Rule = Rule("moved_lately", "moved lately");
 const FAILED_LATELY: Rule = Rule("failed_lately", "its last move has just failed");

@@ -11,6 +11,8 @@ const SAME_HOST: Rule = Rule("same_host", "the instance is there already");
 const SILENT: Rule = Rule("silent", "not heard from");
 const CORDONED: Rule = Rule("cordoned", "cordoned or draining");
 const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
+const NO_VERSION: Rule = Rule("no_engine_version", "lacks the cluster's major version of the engine");
+const HAS_KIN: Rule = Rule("same_cluster", "has another instance of the cluster");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
@@ -38,6 +40,8 @@ pub enum Purpose<'a> {
     Placement,
     /// To cool its host.
     Relief,
+    /// Away from another instance of its cluster.
+    Separation,
     /// Off its host, hot or not.
     Evacuation,
     /// To the host that an operator named, which need only have room.
@@ -52,8 +56,7 @@ impl Fleet {
     /// No preference makes up for a rank at or below `least_rank`.
     pub(crate) fn weigh_destinations(&self, instance: usize, purpose: Purpose<'_>, least_rank: f64) -> Chooser<'_> {
         let mut chooser = Chooser::new(&PREFERENCES);
-        let cluster = self.cluster_hosts.get(&self.instances[instance].cluster).into_iter().flatten();
-        let kin: Vec<_> = cluster.filter(|(other, _)| *other != instance).map(|(_, host)| *host).collect();
+        let kin: Vec<_> = self.hosts_of_kin(instance).collect();
         let mover = self.outlook.as_ref().map(|outlook| outlook.prospect(instance));
         // Says whether the host is as good as any in its preferences.
         let mut weigh = |index: usize| {
@@ -83,10 +86,13 @@ impl Fleet {
     pub(crate) fn admit(&self, instance: usize, index: usize, purpose: Purpose<'_>) -> Result<Load, Rule> {
         let (way, source) = (self.way(instance, index), self.seats[instance].host);
         let is_forced = self.forced == Some(instance);
+        // Such a move can be left unmade, so it has to be a good one.
+        let is_optional = matches!(purpose, Purpose::Relief | Purpose::Separation);
+        let joins_kin = is_optional && self.hosts_of_kin(instance).any(|host| host == index);
         let (instance, host, tally) = (&self.instances[instance], &self.hosts[index], &self.tallies[index]);
         let after = tally.load.plus(Load::of(instance));
         let may_be_hot = match purpose {
-            Purpose::Relief => false,
+            Purpose::Relief | Purpose::Separation => false,
             // An instance that would make any host hot must still run somewhere, and alone it crowds nobody.
             Purpose::Placement | Purpose::Evacuation => tally.load.reserved == Acu::ZERO,
             Purpose::Named(_) => true,
@@ -96,6 +102,8 @@ impl Fleet {
             (host.alive, SILENT),
             (host.schedule == Schedule::Open, CORDONED),
             (host.engines.contains(&instance.engine), NO_ENGINE),
+            (host.has_version_for(instance), NO_VERSION),
+            (!joins_kin, HAS_KIN),
         ])?;
         let (way, is_free) = (way?, |host: usize| self.tallies[host].moves_in_flight < self.settings.moves.per_host);
         let is_rested = instance.move_failed_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);
@@ -104,7 +112,7 @@ impl Fleet {
             (way.ends_in_time(instance.volume, &self.settings), TOO_LARGE),
             (!way.is_copy() || is_rested || is_forced, COPY_FAILED),
             // For heat, another instance may do as well. One that must leave is throttled instead.
-            (purpose != Purpose::Relief || way.converges(instance, &self.settings), TOO_SLOW),
+            (!is_optional || way.converges(instance, &self.settings), TOO_SLOW),
             (source.is_none_or(|source| is_free(index) && (way == Way::Restart || is_free(source))), NO_BANDWIDTH),
             (after.reserved <= host.size, NO_ROOM),
             (may_be_hot || self.stays_cool(host, after, purpose), WOULD_BE_HOT),
@@ -114,7 +122,7 @@ impl Fleet {
 
     fn stays_cool(&self, host: &Host, after: Load, purpose: Purpose<'_>) -> bool {
         let hot = self.settings.fleet.hot_threshold;
-        let most = if purpose == Purpose::Placement { hot } else { self.fullest() };
+        let most = if matches!(purpose, Purpose::Placement | Purpose::Separation) { hot } else { self.fullest() };
         after.share(host, None) <= most && after.io_heat(host).share <= hot
     }
 

@@ -36,6 +36,8 @@ pub(crate) struct Seat {
     pub host: Option<usize>,
     pub moving_to: Option<usize>,
     mirrored: Bytes,
+    /// Its cluster has had another instance. Most have not, and need not be looked up.
+    pub may_have_kin: bool,
 }
 
 // The maps are only looked into, so their order decides nothing.
@@ -48,6 +50,8 @@ pub struct Fleet {
     pub(crate) seats: Vec<Seat>,
     /// The hosts that each cluster's instances are on, or are going to.
     pub(crate) cluster_hosts: HashMap<ClusterId, Vec<(usize, usize)>>,
+    /// Clusters that may have two instances on one host.
+    pub(crate) huddled: BTreeSet<ClusterId>,
     /// An operator would rather have this instance restarted than not moved.
     pub(crate) forced: Option<usize>,
     pub(crate) rooms: Rooms,
@@ -80,6 +84,7 @@ impl Fleet {
             instances: Vec::new(),
             seats: Vec::new(),
             cluster_hosts: HashMap::new(),
+            huddled: BTreeSet::new(),
             forced: None,
             rooms: Rooms::default(),
             outlook: (settings.fleet.policy == PolicyName::Tidepool).then(outlook),
@@ -284,10 +289,15 @@ impl Fleet {
         let moving_to = instance.moving_to.as_ref().and_then(|(to, _)| self.host_index.get(to)).copied();
         let is_mirrored = moving_to.is_some_and(|to| self.hosts[to].storage_domain != self.hosts[host].storage_domain);
         let mirrored = if is_mirrored { instance.volume } else { Bytes::ZERO };
-        self.seats[index] = Seat { host: Some(host), moving_to, mirrored };
+        self.seats[index] = Seat { host: Some(host), moving_to, mirrored, may_have_kin: false };
         self.tallies[host].residents.push(index);
         let places = [Some(host), moving_to].into_iter().flatten().map(|host| (index, host));
-        self.cluster_hosts.entry(instance.cluster.clone()).or_default().extend(places);
+        let kin = self.cluster_hosts.entry(instance.cluster.clone()).or_default();
+        for &(other, its_host) in kin.iter() {
+            (self.seats[index].may_have_kin, self.seats[other].may_have_kin) = (true, true);
+            self.huddled.extend((its_host == host).then(|| instance.cluster.clone()));
+        }
+        kin.extend(places);
         let ends_on = moving_to.or((!instance.departing).then_some(host));
         self.outlook.iter_mut().for_each(|outlook| outlook.count_on(index, ends_on));
         self.count(index, Load::plus);
@@ -298,7 +308,7 @@ impl Fleet {
     }
 
     fn unseat(&mut self, index: usize) {
-        let Seat { host: Some(host), moving_to, mirrored } = self.seats[index] else {
+        let Seat { host: Some(host), moving_to, mirrored, .. } = self.seats[index] else {
             self.homeless.remove(&index);
             return;
         };

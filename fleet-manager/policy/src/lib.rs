@@ -1,6 +1,6 @@
 //! The fleet policy, in three steps: which hosts are hot (`heat`), which instance leaves (`candidates`), and where it
 //! goes (`destinations`). `aurora` takes them on present load, and `tidepool` on an `outlook` too.
-//! A slower loop decides the fleet's `size`.
+//! A round also parts `kin` that share a host. A slower loop decides the fleet's `size`.
 //!
 //! Pure: what it has been told gives actions and their explanation, and the same telling the same ones.
 
@@ -11,6 +11,7 @@ mod destinations;
 mod fleet;
 mod gain;
 mod heat;
+mod kin;
 mod outlook;
 mod relief;
 mod requests;

@@ -47,6 +47,7 @@ impl Fleet {
                 self.catch_up();
             }
         }
+        self.separate(&mut round);
         round
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tidepool_model::protocol::host::Hypervisor;
+use tidepool_model::protocol::host::{Hypervisor, InstalledEngine};
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Timestamp};
 
 use crate::Heat;
@@ -55,6 +55,9 @@ pub struct Host {
     pub storage_domain: String,
     pub failure_domain: String,
     pub engines: Vec<EngineKind>,
+    /// The releases that it has of those.
+    #[serde(default)]
+    pub versions: Vec<InstalledEngine>,
     pub free_disk: Bytes,
     /// Absent unless its instances are guests.
     pub hypervisor: Option<Hypervisor>,
@@ -67,6 +70,11 @@ pub struct Host {
 impl Host {
     pub(crate) fn takes_instances(&self) -> bool {
         self.alive && self.schedule == Schedule::Open
+    }
+
+    pub(crate) fn has_version_for(&self, instance: &Instance) -> bool {
+        let has = |major| self.versions.iter().any(|installed| installed.is(instance.engine, Some(major)));
+        instance.version.as_deref().is_none_or(has)
     }
 }
 
@@ -85,6 +93,9 @@ pub struct Instance {
     pub id: InstanceId,
     pub cluster: ClusterId,
     pub engine: EngineKind,
+    /// The engine's major version. Without one, any will do.
+    #[serde(default)]
+    pub version: Option<String>,
     /// Where its volume is, once it has one.
     pub storage_domain: Option<String>,
     pub host: Option<HostId>,

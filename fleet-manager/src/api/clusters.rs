@@ -3,21 +3,21 @@ use std::time::Duration;
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
-use tidepool_model::api::{ChangeCluster, Cluster, CreateCluster, Credentials, List, RestoreCluster, Role};
-use tidepool_model::{Acu, AcuRange};
-use tidepool_platform::{now, secret};
+use tidepool_model::api::{ChangeCluster, Cluster, CreateCluster, List, RestoreCluster};
+use tidepool_platform::now;
 use utoipa::IntoParams;
 
 use super::auth::Caller;
 use super::idempotent::Attempt;
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
-use super::{Answer, Shared, cluster_rules, views};
-use crate::endpoints;
+use super::{Answer, Shared, backups, cluster_rules, readers, views};
 use crate::manager::Manager;
+use crate::reconcile::membership::DEFAULT_TIER;
 use crate::store::clusters::{self, Lifecycle};
 use crate::store::events::{self, About};
-use crate::store::{Db, Writing, instances, usage};
+use crate::store::{Db, Writing, hosts, instances, usage};
+use crate::{certificates, endpoints};
 
 /// How long an answer waits for the gateway to open a new port, so that a client can connect at once.
 const PORT_DEADLINE: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ pub(super) async fn find(db: &mut Db, caller: Caller, name: &str) -> Result<clus
     found.ok_or_else(|| ApiError::not_found(format!("there is no cluster {name:?}")))
 }
 
-async fn find_live(db: &mut Db, caller: Caller, name: &str) -> Result<clusters::Cluster, ApiError> {
+pub(super) async fn find_live(db: &mut Db, caller: Caller, name: &str) -> Result<clusters::Cluster, ApiError> {
     match find(db, caller, name).await? {
         cluster if cluster.is_live() => Ok(cluster),
         cluster => Err(ApiError::conflict("cluster_deleted", format!("the cluster {} is deleted", cluster.id))),
@@ -36,10 +36,10 @@ async fn find_live(db: &mut Db, caller: Caller, name: &str) -> Result<clusters::
 }
 
 /// Stores a changed cluster with its event, and answers with it.
-async fn save(
+pub(super) async fn save(
     manager: &Manager,
     mut db: Writing<'_>,
-    cluster: &clusters::Cluster,
+    cluster: &mut clusters::Cluster,
     kind: &str,
     message: &str,
 ) -> Answer<Cluster> {
@@ -53,7 +53,8 @@ async fn save(
 async fn wait_for_port(manager: &Manager, cluster: &clusters::Cluster) {
     let settled = || {
         let observed = manager.observed();
-        observed.gateway(&cluster.gateway_group).is_none_or(|gateway| gateway.listening.contains(&cluster.port))
+        let gateway = observed.gateway(&cluster.gateway_group);
+        gateway.is_none_or(|gateway| cluster.open_ports().all(|port| gateway.listening.contains(&port)))
     };
     manager.wait_for_reports(PORT_DEADLINE, settled).await;
 }
@@ -68,63 +69,39 @@ pub async fn create_cluster(
     manager: Shared,
     caller: Caller,
     headers: HeaderMap,
-    Body(request): Body<CreateCluster>,
+    Body(mut request): Body<CreateCluster>,
 ) -> Result<(StatusCode, Json<Cluster>), ApiError> {
     let attempt = Attempt::new(caller, &headers, &request)?;
     let mut db = manager.store.write().await?;
     if let Some(answer) = attempt.earlier_answer(&manager, &mut db).await? {
         return Ok((StatusCode::CREATED, Json(answer)));
     }
-    let (mut cluster, credentials) = draft(caller, request)?;
+    backups::source(&manager, &mut db, caller, &mut request).await?;
+    let hosts = hosts::all(&mut db).await?;
+    let (mut cluster, credentials) = cluster_rules::draft(&manager.settings, &hosts, caller.tenant, request)?;
+    if cluster.backup_interval_seconds.is_some() {
+        backups::check_store(&manager)?;
+    }
     cluster_rules::check_name_is_free(&mut db, caller.tenant, &cluster.name).await?;
-    cluster_rules::check_quota(&mut db, caller.tenant, cluster.range.max).await?;
-    (cluster.gateway_group, cluster.port) =
-        endpoints::allocate(&mut db, &manager.settings).await?.ok_or_else(|| {
-            ApiError::conflict(
-                "no_free_port",
-                "every gateway group is out of ports; an operator can add one under `endpoints`",
-            )
-        })?;
+    cluster_rules::check_quota(&mut db, caller.tenant, cluster_rules::maximums(&cluster)).await?;
+    let no_port = "every gateway group is out of ports; an operator can add one under `endpoints`";
+    let allocated = endpoints::allocate(&mut db, &manager.settings, if cluster.readers == 0 { 1 } else { 2 }).await?;
+    let (group, ports) = allocated.ok_or_else(|| ApiError::conflict("no_free_port", no_port))?;
+    (cluster.gateway_group, cluster.port, cluster.reader_port) = (group, ports[0], ports.get(1).copied());
 
     clusters::insert(&mut db, &mut cluster).await?;
-    instances::insert(&mut db, &new_id("in")?, &cluster.id, Role::Writer).await?;
+    certificates::create(&mut db, &manager.sealer, &manager.settings, &cluster).await?;
+    instances::insert(&mut db, &cluster.writer, &cluster.id, DEFAULT_TIER).await?;
     usage::set_maximum(&mut db, &cluster.id, cluster.created_at, cluster.range.max).await?;
-    let message = format!("Created with {} to {} ACU.", cluster.range.min, cluster.range.max);
+    let origin = cluster.restored_from.as_ref().map(|id| format!(", from the backup {id}")).unwrap_or_default();
+    let message = format!("Created with {} to {} ACU{origin}.", cluster.range.min, cluster.range.max);
     events::record(&mut db, cluster.created_at, About::Cluster(&cluster, None), "cluster_created", &message).await?;
+    readers::bring_in_line(&manager, &mut db, &mut cluster).await?;
     let answer = Cluster { credentials: Some(credentials), ..views::cluster(&manager, &mut db, &cluster).await? };
     attempt.keep(&manager, &mut db, &answer).await?;
     manager.commit(db).await?;
     wait_for_port(&manager, &cluster).await;
     Ok((StatusCode::CREATED, Json(answer)))
-}
-
-/// The cluster that a request describes, still without an endpoint.
-fn draft(caller: Caller, request: CreateCluster) -> Result<(clusters::Cluster, Credentials), ApiError> {
-    let (account, credentials) = cluster_rules::new_account(request.engine)?;
-    let mut cluster = clusters::Cluster {
-        id: new_id("cl")?,
-        seq: 0,
-        tenant: caller.tenant,
-        name: request.name,
-        engine: request.engine,
-        range: AcuRange::checked(request.min_acu, request.max_acu)?,
-        auto_pause_seconds: None,
-        deletion_protection: request.deletion_protection.unwrap_or(false),
-        allow_disruptive_moves: request.allow_disruptive_moves.unwrap_or(true),
-        account,
-        gateway_group: String::new(),
-        port: 0,
-        lifecycle: Lifecycle::Live,
-        created_at: now(),
-        purge_after: None,
-    };
-    let (auto_pause_seconds, readers) = (request.auto_pause_seconds.map(Some), request.readers);
-    cluster_rules::apply(&mut cluster, &ChangeCluster { auto_pause_seconds, readers, ..ChangeCluster::default() })?;
-    Ok((cluster, credentials))
-}
-
-fn new_id<T: TryFrom<String, Error = String>>(prefix: &str) -> Result<T, ApiError> {
-    format!("{prefix}_{}", secret::random_text(14)).try_into().map_err(ApiError::internal)
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -180,19 +157,28 @@ pub async fn change_cluster(
 ) -> Answer<Cluster> {
     let mut db = manager.store.write().await?;
     let mut cluster = find_live(&mut db, caller, &name).await?;
-    let old_max = cluster.range.max;
-    cluster_rules::apply(&mut cluster, &change)?;
-    cluster_rules::check_quota(&mut db, caller.tenant, cluster.range.max - old_max).await?;
-    if cluster.range.max != old_max {
+    let before = cluster.clone();
+    cluster_rules::apply(&manager.settings, &mut cluster, &change)?;
+    if change.backup_interval_seconds.flatten().is_some() {
+        backups::check_store(&manager)?;
+    }
+    let more = cluster_rules::maximums(&cluster) - cluster_rules::maximums(&before);
+    cluster_rules::check_quota(&mut db, caller.tenant, more).await?;
+    readers::bring_in_line(&manager, &mut db, &mut cluster).await?;
+    if cluster.range.max != before.range.max {
         usage::set_maximum(&mut db, &cluster.id, now(), cluster.range.max).await?;
     }
     let message = format!("Changed: {}", serde_json::to_string(&change).map_err(ApiError::internal)?);
-    save(&manager, db, &cluster, "cluster_changed", &message).await
+    let answer = save(&manager, db, &mut cluster, "cluster_changed", &message).await?;
+    if cluster.readers > before.readers {
+        wait_for_port(&manager, &cluster).await;
+    }
+    Ok(answer)
 }
 
 /// Delete a cluster
 ///
-/// Its volume is kept until `restorable_until`. Its name is free at once.
+/// Its volumes are kept until `restorable_until`. Its name is free at once.
 #[utoipa::path(delete, path = "/v1/clusters/{name}", tag = "clusters",
     params(("name" = String, Path, description = "Its name, or its id")),
     responses((status = OK, description = "The deleted cluster", body = Cluster)))]
@@ -204,7 +190,8 @@ pub async fn delete_cluster(manager: Shared, caller: Caller, Named(name): Named)
     }
     let purge_after = now() + *manager.settings.retention.deleted_volumes;
     (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Deleted, Some(purge_after));
-    save(&manager, db, &cluster, "cluster_deleted", &format!("Deleted. It can be restored until {purge_after}.")).await
+    save(&manager, db, &mut cluster, "cluster_deleted", &format!("Deleted. It can be restored until {purge_after}."))
+        .await
 }
 
 /// Restore a deleted cluster
@@ -236,10 +223,10 @@ pub async fn restore_cluster(
     }
     cluster.name = request.name.unwrap_or(cluster.name);
     cluster_rules::check_name_is_free(&mut db, caller.tenant, &cluster.name).await?;
-    let maximums: Acu = instances::of_cluster(&mut db, &cluster.id).await?.iter().map(|_| cluster.range.max).sum();
-    cluster_rules::check_quota(&mut db, caller.tenant, maximums).await?;
+    cluster_rules::check_quota(&mut db, caller.tenant, cluster_rules::maximums(&cluster)).await?;
     (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Live, None);
-    let answer = save(&manager, db, &cluster, "cluster_restored", &format!("Restored as {}.", cluster.name)).await?;
+    let message = format!("Restored as {}.", cluster.name);
+    let answer = save(&manager, db, &mut cluster, "cluster_restored", &message).await?;
     wait_for_port(&manager, &cluster).await;
     Ok(answer)
 }

@@ -5,9 +5,10 @@ use tidepool_model::protocol::host::InstanceReport;
 use super::auth::Caller;
 use super::request::Named;
 use super::{Answer, Shared, views};
+use crate::charters;
 use crate::store::hosts::{self, Host};
 use crate::store::instances;
-use crate::store::members::Member;
+use crate::store::members::{self, Member};
 
 /// Explain an instance
 ///
@@ -24,13 +25,15 @@ pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named)
         None => (None, manager.verdicts().pending.get(&instance.id).map(|stuck| (*stuck.decision).clone())),
     };
     let hosts = hosts::all(&mut db).await?;
+    let kin = members::of_cluster(&mut db, &member.cluster).await?;
+    let notes = [notes(&member, &hosts), notes_on_kin(&member, &kin)].concat();
     let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());
     Ok(Json(Explanation {
         why_this_size: why_this_size(&instance, report.as_ref()),
         why_not_paused: why_not_paused(&member, &instance, report.as_ref()),
         why_pending: instance.reason.clone().filter(|_| instance.state == InstanceState::Pending),
         why_this_host,
-        notes: notes(&member, &hosts),
+        notes,
         sizing: sizing.map(|sizing| SizingFigures {
             target_acu: sizing.target,
             demand_acu: sizing.demand,
@@ -84,6 +87,28 @@ fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &[Host]) -
         (!cluster.allow_disruptive_moves && !is_guest).then(|| {
             "allow_disruptive_moves is false, so it stays even when its host is too full for it to grow.".into()
         }),
+    ];
+    notes.into_iter().flatten().collect()
+}
+
+fn notes_on_kin(member @ Member { instance, promotion, .. }: &Member, kin: &[Member]) -> Vec<String> {
+    if instance.is_retired() {
+        return vec!["It is no longer part of its cluster.".to_owned()];
+    }
+    let (tier, host) = (instance.tier, instance.host.as_ref());
+    let neighbour = kin.iter().find(|it| it.instance.id != instance.id && it.instance.host.as_ref() == host);
+    let notes = [
+        (!member.is_writer()).then(|| match (charters::matches_writer(member), charters::pauses_with_writer(member)) {
+            (true, _) => format!("In promotion tier {tier} it has at least the writer's capacity, and pauses with it."),
+            (_, true) => {
+                format!("In promotion tier {tier} it scales alone. Being synchronous, it pauses with the writer.")
+            }
+            _ => format!("In promotion tier {tier} it scales and pauses alone."),
+        }),
+        neighbour.zip(host).map(|(other, host)| {
+            format!("It shares {host} with {} of the same cluster, so both would be lost with it.", other.instance.id)
+        }),
+        promotion.as_ref().map(|it| format!("{} is being promoted in place of {} ({}).", it.to, it.from, it.phase)),
     ];
     notes.into_iter().flatten().collect()
 }

@@ -1,10 +1,12 @@
 use axum::Json;
-use tidepool_model::api::{Instance, List};
+use tidepool_model::api::{ChangeInstance, Instance, List};
+use tidepool_platform::now;
 
 use super::auth::Caller;
 use super::problem::ApiError;
-use super::request::{Page, Params};
-use super::{Answer, Shared, views};
+use super::request::{Body, Named, Page, Params};
+use super::{Answer, Shared, cluster_rules, views};
+use crate::store::events::{self, About};
 use crate::store::members::{self, Member};
 use crate::store::{Db, clusters, instances};
 
@@ -17,6 +19,41 @@ pub(super) async fn find(db: &mut Db, caller: Caller, id: &str) -> Result<Member
         return Err(missing());
     }
     Ok(members::load(db, cluster, instance).await?)
+}
+
+pub(super) async fn find_live(db: &mut Db, caller: Caller, id: &str) -> Result<Member, ApiError> {
+    match find(db, caller, id).await? {
+        member if member.is_live() => Ok(member),
+        member if member.cluster.is_live() => {
+            Err(ApiError::conflict("instance_retired", format!("{id} is no longer part of its cluster")))
+        }
+        _ => Err(ApiError::conflict("cluster_deleted", "the instance's cluster is deleted")),
+    }
+}
+
+/// Change an instance's promotion tier
+///
+/// A writer's counts once it is a reader.
+#[utoipa::path(patch, path = "/v1/instances/{id}", tag = "instances", request_body = ChangeInstance,
+    params(("id" = String, Path)),
+    responses((status = OK, description = "The instance", body = Instance)))]
+pub async fn change_instance(
+    manager: Shared,
+    caller: Caller,
+    Named(id): Named,
+    Body(change): Body<ChangeInstance>,
+) -> Answer<Instance> {
+    let mut db = manager.store.write().await?;
+    let mut member = find_live(&mut db, caller, &id).await?;
+    member.instance.tier = cluster_rules::within("promotion_tier", change.promotion_tier, 0..=15)?;
+    instances::update(&mut db, &member.instance).await?;
+    // Its charter has changed.
+    clusters::update(&mut db, &mut member.cluster).await?;
+    let message = format!("{id} is now in promotion tier {}.", member.instance.tier);
+    events::record(&mut db, now(), About::Cluster(&member.cluster, None), "instance_changed", &message).await?;
+    let answer = views::instance(&manager, &mut db, &member).await?;
+    manager.commit(db).await?;
+    Ok(Json(answer))
 }
 
 /// List instances, oldest first

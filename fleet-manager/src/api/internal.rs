@@ -29,6 +29,7 @@ pub fn routes() -> Router<Arc<Manager>> {
         .route("/internal/v1/hosts/{id}/report", post(host_report))
         .route("/internal/v1/gateways/{group}/orders", get(gateway_orders))
         .route("/internal/v1/gateways/{group}/report", post(gateway_report))
+        .route("/internal/v1/clusters/{id}/backup", get(super::backups::send_backup))
         .layer(DefaultBodyLimit::max(LARGEST_REPORT))
 }
 
@@ -61,7 +62,7 @@ async fn host_orders(
     Query(query): Query<Known>,
 ) -> Answer<Versioned<Orders>> {
     // An agent with no state yet must not be given the instances of a host that is running.
-    if query.known.is_empty() && intake::is_reporting(&manager, &id) {
+    if query.known.is_empty() && manager.observed().is_reporting(&id) {
         return Err(IntakeError::IdInUse(id).into());
     }
     long_poll(&manager, &query.known, || orders::for_host(&manager, &id)).await
@@ -109,6 +110,12 @@ async fn gateway_report(
     Json(report): Json<GatewayReport>,
 ) -> Answer<()> {
     check_group(&manager, &group)?;
+    let known = manager.observed().gateway(&group).map(|before| before.switchboard);
+    if known != Some(report.switchboard) {
+        let mut db = manager.store.write().await?;
+        store::gateways::save(&mut db, &group, report.switchboard).await?;
+        manager.commit(db).await?;
+    }
     if manager.observed().record_gateway(group, report) {
         manager.intents.send_replace(());
     }

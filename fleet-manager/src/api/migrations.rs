@@ -6,7 +6,7 @@ use tidepool_platform::now;
 use super::auth::Operator;
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
-use super::{Answer, Shared, instances};
+use super::{Answer, Shared, instances, promotions};
 use crate::manager::Manager;
 use crate::reconcile::{migration, snapshot};
 use crate::store::members::{self, Member};
@@ -25,7 +25,8 @@ pub async fn migrate_instance(
     Body(request): Body<MigrateInstance>,
 ) -> Result<(StatusCode, Json<Migration>), ApiError> {
     let mut db = manager.store.write().await?;
-    let member = instances::find(&mut db, caller, &id).await?;
+    let member = instances::find_live(&mut db, caller, &id).await?;
+    promotions::check_none_under_way(&mut db, &member.cluster).await?;
     let hosts = hosts::all(&mut db).await?;
     if let Some(named) = request.host.as_ref().filter(|named| !hosts.iter().any(|host| host.id == **named)) {
         return Err(ApiError::invalid(format!("host: there is no host {named}")));
@@ -50,7 +51,6 @@ pub async fn migrate_instance(
 
 fn check_movable(manager: &Manager, member: &Member, regardless: bool) -> Result<(), ApiError> {
     let (code, detail) = match &member.instance.host {
-        _ if !member.cluster.is_live() => ("cluster_deleted", "the instance's cluster is deleted".to_owned()),
         _ if member.placements.len() > 1 || member.migration.is_some() => {
             ("already_moving", "the instance is already moving".to_owned())
         }

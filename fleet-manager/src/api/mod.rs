@@ -1,6 +1,7 @@
 //! The REST API. Its OpenAPI document is generated from these routes.
 
 mod auth;
+mod backups;
 mod cluster_rules;
 mod clusters;
 mod events;
@@ -13,11 +14,17 @@ mod instances;
 mod internal;
 mod migrations;
 mod monitoring;
+mod pending;
 mod plans;
 mod problem;
+mod promotions;
+mod readers;
 mod request;
 mod snapshot;
 mod tenants;
+#[cfg(test)]
+mod tests;
+mod upkeep;
 mod views;
 
 use std::sync::Arc;
@@ -54,10 +61,19 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(clusters::create_cluster, clusters::list_clusters))
         .routes(routes!(clusters::get_cluster, clusters::change_cluster, clusters::delete_cluster))
         .routes(routes!(clusters::restore_cluster))
+        .routes(routes!(backups::create_backup))
+        .routes(routes!(backups::list_backups))
+        .routes(routes!(backups::get_backup, backups::delete_backup))
+        .routes(routes!(backups::verify_backup))
+        .routes(routes!(promotions::switch_over))
+        .routes(routes!(upkeep::rotate_password))
+        .routes(routes!(upkeep::restart_cluster))
         .routes(routes!(events::get_usage))
         .routes(routes!(events::list_cluster_events))
         .routes(routes!(events::list_events))
         .routes(routes!(instances::list_instances))
+        .routes(routes!(instances::change_instance))
+        .routes(routes!(promotions::promote_instance))
         .routes(routes!(explain::explain_instance))
         .routes(routes!(migrations::migrate_instance))
         .routes(routes!(migrations::list_migrations))

@@ -35,7 +35,7 @@ pub async fn get_metrics(manager: Shared, _: Operator) -> Result<Response, ApiEr
     let hosts = hosts::describe_all(&manager, &mut db).await?;
     let members = members::all(&mut db).await?;
     Ok(metrics_page(|| {
-        let live = || members.iter().filter(|member| member.cluster.is_live());
+        let live = || members.iter().filter(|member| member.is_live());
         let pending = live().filter(|member| member.instance.host.is_none()).count();
         let moving = live().filter(|member| member.migration.is_some()).count();
         gauge("tidepool_instances", "Instances of live clusters", &[], live().count() as f64);
@@ -71,4 +71,12 @@ fn instance_metrics(manager: &Manager, member: &Member) {
     gauge("tidepool_instance_reserved_acu", "What its host has promised it", &labels, report.reserved.as_f64());
     gauge("tidepool_instance_max_acu", "The most that it may have", &labels, cluster.range.max.as_f64());
     gauge("tidepool_instance_acu_utilization", "Use of its busiest resource over its capacity", &labels, utilization);
+    let Some(condition) = report.condition else { return };
+    if let Some(lag) = condition.lag.filter(|_| !member.is_writer()) {
+        gauge("tidepool_reader_lag_seconds", "How far it is behind its writer", &labels, lag.as_secs_f64());
+    }
+    if let Some(storage) = condition.storage {
+        gauge("tidepool_instance_storage_used_bytes", "Its data and temporary files", &labels, storage.used.as_f64());
+        gauge("tidepool_instance_storage_limit_bytes", "The most that those may take", &labels, storage.limit.as_f64());
+    }
 }

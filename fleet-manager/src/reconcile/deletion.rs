@@ -1,4 +1,4 @@
-//! Stops a deleted cluster's instance, keeps its volume for a while, and then has it removed.
+//! Stops an instance that is retired or whose cluster is deleted, keeps its volume for a while, and then has it removed.
 
 use tidepool_model::protocol::host::{Intent, Standing};
 
@@ -26,18 +26,32 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Re
         }
         return Ok(true);
     }
-    let lifecycle = match cluster.lifecycle {
-        Lifecycle::Deleted if cluster.purge_after.is_some_and(|time| time <= pass.now) => Lifecycle::Purging,
+    match member.lifecycle() {
+        Lifecycle::Deleted if instance.purge_after.is_some_and(|time| time <= pass.now) => {
+            instances::update(db, &Instance { lifecycle: Lifecycle::Purging, ..instance.clone() }).await?;
+        }
         Lifecycle::Purging if is_purged(pass, instance) => {
             instances::update(db, &Instance { user_slot: None, ..instance.clone() }).await?;
-            let message = "Its volume was removed, and it can no longer be restored.";
-            events::record(db, pass.now, About::Cluster(cluster, None), "cluster_purged", message).await?;
-            Lifecycle::Purged
+            if instances::of_cluster(db, &cluster.id).await?.iter().all(|it| it.user_slot.is_none()) {
+                let message = "Its volumes were removed, and it can no longer be restored.";
+                events::record(db, pass.now, About::Cluster(cluster, None), "cluster_purged", message).await?;
+                clusters::update(db, &mut Cluster { lifecycle: Lifecycle::Purged, ..cluster.clone() }).await?;
+            }
         }
         _ => return Ok(false),
-    };
-    clusters::update(db, &Cluster { lifecycle, ..cluster.clone() }).await?;
+    }
     Ok(true)
+}
+
+/// Ends the time in which a deleted cluster can be restored, once its instances have stopped.
+pub(super) async fn expire(pass: &Pass<'_>, db: &mut Db, cluster: &Cluster, members: &[&Member]) -> Result<bool> {
+    let is_due = cluster.lifecycle == Lifecycle::Deleted
+        && cluster.purge_after.is_some_and(|time| time <= pass.now)
+        && members.iter().all(|member| member.placements.is_empty() || member.instance.is_retired());
+    if is_due {
+        clusters::update(db, &mut Cluster { lifecycle: Lifecycle::Purging, ..cluster.clone() }).await?;
+    }
+    Ok(is_due)
 }
 
 /// Every live host of the storage domain says so, since one that cannot see the volume would say it at once.

@@ -45,7 +45,7 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
         None => End::Silent,
     };
     // A deleted cluster's volume is copied all the same, and its engine is never started.
-    let is_retained = !member.cluster.is_live() && moving.way.is_copy();
+    let is_retained = !member.is_live() && moving.way.is_copy();
     let afterwards = if is_retained { Intent::Stop } else { Intent::Run };
     let situation = Situation {
         phase: moving.phase,
@@ -53,7 +53,7 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
         waited: pass.waited_since(moving.phase_since),
         source: end(from),
         destination: end(to),
-        deleted: !member.cluster.is_live() && !is_retained,
+        deleted: !member.is_live() && !is_retained,
         arrives_stopped: member.placement_on(to).is_some_and(|there| there.intent == Intent::Stop),
         must_stay_paused: member.placement_on(to).is_some_and(|there| there.start == Acu::ZERO)
             && pass.hosts.iter().any(|host| host.id == *from && host.facts.hypervisor.is_some()),
@@ -78,7 +78,7 @@ pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member, movin
         Phase::Completed | Phase::Failed => placements::remove(db, instance, from).await?,
         Phase::Cancelled => {
             placements::remove(db, instance, to).await?;
-            if member.cluster.is_live() {
+            if member.is_live() {
                 placements::intend(db, instance, from, Intent::Run, pass.now).await?;
             }
         }

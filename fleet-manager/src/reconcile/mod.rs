@@ -3,12 +3,15 @@
 //! A pass is one transaction, and works only from the store and the latest reports. So a pass is safe to repeat, and
 //! recovery from a crash is the ordinary path.
 
+mod cluster;
 mod deletion;
+pub mod membership;
 pub mod migration;
 mod notices;
 mod phases;
 mod placement;
 pub mod planner;
+pub mod promotion;
 mod retention;
 pub mod snapshot;
 
@@ -19,6 +22,7 @@ use tidepool_model::Timestamp;
 use tidepool_model::protocol::host::Intent;
 use tidepool_platform::now;
 
+use self::cluster::Watches;
 use self::notices::Notices;
 use crate::manager::Manager;
 use crate::observed::Observed;
@@ -58,14 +62,14 @@ pub async fn run(manager: Arc<Manager>) {
 
 async fn keep_passing(manager: &Manager) {
     manager.warmed_up().await;
-    let mut notices = Notices::default();
+    let (mut notices, mut watches) = (Notices::default(), Watches::default());
     let (mut next_round, mut next_forgetting) = (Instant::now(), Instant::now());
     loop {
         let round_due = Instant::now() >= next_round;
         if round_due {
             next_round = Instant::now() + *manager.settings.fleet.interval;
         }
-        let mut outcome = pass(manager, round_due.then_some(&mut notices)).await;
+        let mut outcome = pass(manager, &mut watches, round_due.then_some(&mut notices)).await;
         if outcome.is_ok() && Instant::now() >= next_forgetting {
             next_forgetting = Instant::now() + FORGET_EVERY;
             outcome = retention::forget_expired(manager).await;
@@ -82,7 +86,7 @@ async fn keep_passing(manager: &Manager) {
 }
 
 /// With `notices`, it is also a round of the fleet loop.
-async fn pass(manager: &Manager, notices: Option<&mut Notices>) -> Result<()> {
+async fn pass(manager: &Manager, watches: &mut Watches, notices: Option<&mut Notices>) -> Result<()> {
     let mut db = manager.store.write().await?;
     let observed = manager.observed().clone();
     let pass = Pass { manager, now: now(), observed, hosts: hosts::all(&mut db).await? };
@@ -94,6 +98,9 @@ async fn pass(manager: &Manager, notices: Option<&mut Notices>) -> Result<()> {
     }
     if changed {
         members = members::all(&mut db).await?;
+    }
+    if cluster::advance_all(&pass, &mut db, &members, watches).await? {
+        (members, changed) = (members::all(&mut db).await?, true);
     }
 
     let snapshot = snapshot::take(manager, &mut db, &members, &pass.hosts).await?;
@@ -123,13 +130,14 @@ async fn advance(pass: &Pass<'_>, db: &mut Db, member: &mut Member) -> Result<bo
         member.instance.has_data = true;
         instances::update(db, &member.instance).await?;
     }
+    let intent = if member.must_stop() { Intent::Stop } else { Intent::Run };
     let stepped = match (&member.migration, member.home()) {
         (Some(moving), _) => migration::advance(pass, db, member, moving).await?,
-        (None, _) if !member.cluster.is_live() => deletion::advance(pass, db, member).await?,
+        (None, _) if !member.is_live() => deletion::advance(pass, db, member).await?,
         (None, None) => placement::advance(pass, db, member).await?,
-        // It was restored before it had stopped.
-        (None, Some(home)) if home.intent != Intent::Run => {
-            placements::intend(db, &home.instance, &home.host, Intent::Run, pass.now).await?;
+        // It is being fenced, or no longer is, or was restored before it had stopped.
+        (None, Some(home)) if home.intent != intent => {
+            placements::intend(db, &home.instance, &home.host, intent, pass.now).await?;
             true
         }
         (None, Some(home)) => migration::release_old_copy(pass, db, member, home).await?,

@@ -1,6 +1,6 @@
 //! Gives a new or restored instance a host. The host has the last word, so it owns the volume only once it has reserved.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tidepool_model::api::Stuck;
@@ -21,7 +21,10 @@ const STRANDED: &str = "its volume is on a host that is draining, and must first
 pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Member], fleet: &mut Fleet) -> Result<bool> {
     let (mut changed, mut pending) = (false, BTreeMap::new());
     let domains = Domains::of(&pass.hosts);
-    let needs_host = |member: &&Member| member.cluster.is_live() && member.placements.is_empty();
+    // A reader is seeded from its writer.
+    let founded: BTreeSet<_> = members.iter().filter(|it| it.instance.has_data).map(|it| &it.cluster.id).collect();
+    let needs_host =
+        |it: &&Member| it.is_live() && it.placements.is_empty() && (it.is_writer() || founded.contains(&it.cluster.id));
     for member @ Member { cluster, instance, .. } in members.iter().filter(needs_host) {
         let stranded = || Stuck { reason: STRANDED.into(), decision: Box::default() };
         match if domains.stranding(member).is_some() { Err(stranded()) } else { fleet.place(&instance.id) } {
@@ -32,7 +35,7 @@ pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Membe
             }
             Err(stuck) => {
                 if !pass.manager.verdicts().pending.contains_key(&instance.id) {
-                    let message = format!("The instance is pending: {}.", stuck.reason);
+                    let message = format!("The {} is pending: {}.", member.role(), stuck.reason);
                     events::record(db, pass.now, About::Cluster(cluster, None), "instance_pending", &message).await?;
                     pass.manager.shortage.notify_one();
                     changed = true;
@@ -53,7 +56,7 @@ pub(super) async fn rehome_refused(
     fleet: &mut Fleet,
 ) -> Result<bool> {
     let mut changed = false;
-    for member in members.iter().filter(|member| member.cluster.is_live()) {
+    for member in members.iter().filter(|member| member.is_live()) {
         let answer = member.home().and_then(|home| pass.observed.answer(home));
         if answer.is_some_and(|answer| answer.standing == Standing::Refused)
             && let Some(planned) = fleet.start_elsewhere(&member.instance.id)

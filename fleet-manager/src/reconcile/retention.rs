@@ -3,7 +3,7 @@
 use tidepool_platform::now;
 
 use crate::manager::Manager;
-use crate::store::{Result, clusters, events, idempotency, machines, migrations, peaks, usage};
+use crate::store::{Result, clusters, events, idempotency, instances, machines, migrations, peaks, promotions, usage};
 
 pub(super) async fn forget_expired(manager: &Manager) -> Result<()> {
     let (now, retention) = (now(), &manager.settings.retention);
@@ -11,6 +11,8 @@ pub(super) async fn forget_expired(manager: &Manager) -> Result<()> {
     idempotency::forget_expired(&mut db, now).await?;
     events::forget_before(&mut db, now - *retention.events).await?;
     migrations::forget_before(&mut db, now - *retention.events).await?;
+    promotions::forget_before(&mut db, now - *retention.events).await?;
+    instances::forget_retired(&mut db, now - *retention.events).await?;
     machines::forget_before(&mut db, now - *retention.events).await?;
     peaks::forget_before(&mut db, now - *retention.usage).await?;
     usage::forget_before(&mut db, now - *retention.usage).await?;

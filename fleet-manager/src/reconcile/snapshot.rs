@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use tidepool_model::api::{Phase, Role};
+use tidepool_model::api::Phase;
 use tidepool_model::protocol::host::{InstanceReport, Standing};
 use tidepool_model::{Acu, Bytes, HostId, PerResource, Timestamp};
 use tidepool_platform::now;
@@ -41,7 +41,7 @@ pub async fn take(manager: &Manager, db: &mut Db, members: &[Member], hosts: &[H
             let keepers = domains.hosts(domain);
             let keeper = keepers.iter().find(|host| observed.host(&host.id).is_some()).or(keepers.first())?;
             described = at_rest(described, &keeper.id);
-        } else if !member.cluster.is_live() && member.placements.is_empty() {
+        } else if !member.is_live() && member.placements.is_empty() {
             return None;
         }
         Some(with_volume(described, member, &observed, &domains))
@@ -98,6 +98,7 @@ fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }
         storage_domain: facts.storage_domain.clone(),
         failure_domain: facts.failure_domain.clone(),
         engines: facts.engines.iter().map(|installed| installed.engine).collect(),
+        versions: facts.engines.clone(),
         free_disk: seen.map(|seen| seen.free_disk).unwrap_or_default(),
         hypervisor: facts.hypervisor.clone(),
         move_bandwidth: facts.move_bandwidth,
@@ -125,10 +126,11 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         id: instance.id.clone(),
         cluster: cluster.id.clone(),
         engine: cluster.engine,
+        version: cluster.engine_version.clone(),
         storage_domain: instance.storage_domain.clone(),
         host: here.map(|here| here.host.clone()),
         moving_to: there.map(|there| (there.host.clone(), there.start.max(held(there)))),
-        departing: !cluster.is_live(),
+        departing: !member.is_live(),
         reserved: report.map_or(expected, |report| report.reserved.max(least(report))),
         capacity,
         // A guest's own figures are not trusted without bound.
@@ -143,9 +145,9 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         },
         dirtied: guest.dirtied_bytes,
         volume: guest.volume_bytes,
-        reader: instance.role != Role::Writer,
+        reader: !member.is_writer(),
         opted_out: !cluster.allow_disruptive_moves,
-        can_converge: answer.is_some_and(|answer| {
+        can_converge: answer.filter(|_| member.promotion.is_none()).is_some_and(|answer| {
             matches!(answer.standing, Standing::Running | Standing::Paused | Standing::Restarting | Standing::Refused)
         }),
         moves: history.iter().filter(|past| past.phase == Phase::Completed).count().try_into().unwrap_or(u32::MAX),

@@ -134,8 +134,7 @@ impl Step<'_> {
                 failed.error.as_deref().unwrap_or("?")
             ));
         }
-        let waits =
-            |it: &Member| it.cluster.is_live() && self.domains.stranding(it) == Some(&host.facts.storage_domain);
+        let waits = |it: &Member| it.is_live() && self.domains.stranding(it) == Some(&host.facts.storage_domain);
         self.members.iter().any(waits).then(|| "A cluster whose volume is on it has been restored.".into())
     }
 

@@ -2,12 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use serde::{Deserialize, Serialize};
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use tidepool_model::protocol::manager::Account;
-use tidepool_model::{AcuRange, ClusterId, EngineKind, Timestamp, check_name, words};
+use tidepool_model::protocol::charter::Account;
+use tidepool_model::{
+    AcuRange, BackupId, Bytes, ClusterId, EngineKind, InstanceId, Span, Timestamp, check_name, words,
+};
 
-use super::columns::{Columns, milli};
+use super::columns::{Columns, json, milli};
 use super::{Db, Result, Window, next_number};
 
 words! {
@@ -22,6 +25,23 @@ words! {
     }
 }
 
+/// How far synchronous replication has got. In any state but `Off`, the writer is told to wait for a reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Synchrony {
+    Off,
+    Asked {
+        revision: i64,
+    },
+    /// The writer waits, and had written this much when that was learnt.
+    Waiting {
+        position: u64,
+        since: Timestamp,
+    },
+    /// Every acknowledged commit is on some reader.
+    Proven,
+}
+
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub id: ClusterId,
@@ -30,13 +50,30 @@ pub struct Cluster {
     pub tenant: i64,
     pub name: String,
     pub engine: EngineKind,
+    /// The major version. Absent until a host has the engine.
+    pub engine_version: Option<String>,
     pub range: AcuRange,
     pub auto_pause_seconds: Option<i64>,
+    pub readers: u32,
+    pub synchronous: bool,
+    pub max_reader_lag_seconds: i64,
+    pub storage_limit: Bytes,
+    pub backup_interval_seconds: Option<i64>,
+    pub backups_kept: u32,
+    pub restored_from: Option<BackupId>,
     pub deletion_protection: bool,
     pub allow_disruptive_moves: bool,
     pub account: Account,
     pub gateway_group: String,
     pub port: u16,
+    /// Kept from its first reader on.
+    pub reader_port: Option<u16>,
+    pub writer: InstanceId,
+    /// Raised by `update`.
+    pub revision: i64,
+    pub password_revision: i64,
+    pub restart_revision: i64,
+    pub synchrony: Synchrony,
     pub lifecycle: Lifecycle,
     pub created_at: Timestamp,
     pub purge_after: Option<Timestamp>,
@@ -45,6 +82,23 @@ pub struct Cluster {
 impl Cluster {
     pub fn is_live(&self) -> bool {
         self.lifecycle == Lifecycle::Live
+    }
+
+    /// The one that the next `update` gives it.
+    pub fn next_revision(&self) -> i64 {
+        self.revision + 1
+    }
+
+    pub fn max_lag(&self) -> Span {
+        Span::seconds(self.max_reader_lag_seconds.unsigned_abs())
+    }
+
+    pub fn open_reader_port(&self) -> Option<u16> {
+        self.reader_port.filter(|_| self.readers > 0)
+    }
+
+    pub fn open_ports(&self) -> impl Iterator<Item = u16> {
+        [self.port].into_iter().chain(self.open_reader_port())
     }
 
     fn live_name(&self) -> Option<String> {
@@ -61,6 +115,14 @@ fn cluster(row: AnyRow) -> Result<Cluster> {
         engine: row.word("engine")?,
         range: AcuRange { min: row.acu("min_milli")?, max: row.acu("max_milli")? },
         auto_pause_seconds: row.number("auto_pause_seconds")?,
+        engine_version: row.text("engine_version")?,
+        readers: row.int("readers")?,
+        synchronous: row.flag("synchronous")?,
+        max_reader_lag_seconds: row.int("max_reader_lag_seconds")?,
+        storage_limit: Bytes(row.int("storage_limit")?),
+        backup_interval_seconds: row.number("backup_interval_seconds")?,
+        backups_kept: row.int("backups_kept")?,
+        restored_from: row.maybe_word("restored_from")?,
         deletion_protection: row.flag("deletion_protection")?,
         allow_disruptive_moves: row.flag("allow_disruptive_moves")?,
         account: Account {
@@ -70,6 +132,12 @@ fn cluster(row: AnyRow) -> Result<Cluster> {
         },
         gateway_group: row.try_get("gateway_group")?,
         port: row.int("port")?,
+        reader_port: row.maybe_int("reader_port")?,
+        writer: row.word("writer")?,
+        revision: row.int("revision")?,
+        password_revision: row.int("password_revision")?,
+        restart_revision: row.int("restart_revision")?,
+        synchrony: row.json("synchrony")?,
         lifecycle: row.word("lifecycle")?,
         created_at: row.time("created_ms")?,
         purge_after: row.maybe_time("purge_after_ms")?,
@@ -78,52 +146,59 @@ fn cluster(row: AnyRow) -> Result<Cluster> {
 
 pub async fn insert(db: &mut Db, cluster: &mut Cluster) -> Result<()> {
     cluster.seq = next_number(db).await?;
+    update(db, cluster).await
+}
+
+/// Stores the fields that can change, as a new revision.
+pub async fn update(db: &mut Db, cluster: &mut Cluster) -> Result<()> {
+    cluster.revision = cluster.next_revision();
     sqlx::query(
-        "INSERT INTO clusters (id, seq, tenant, name, live_name, engine, min_milli, max_milli, auto_pause_seconds,
-             deletion_protection, allow_disruptive_moves, database_name, username, password_hash, gateway_group, port,
-             lifecycle, created_ms)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18)",
+        "INSERT INTO clusters (id, seq, tenant, engine, restored_from, database_name, username, gateway_group, port,
+             created_ms, name, live_name, engine_version, min_milli, max_milli, auto_pause_seconds, readers, synchronous,
+             max_reader_lag_seconds, storage_limit, backup_interval_seconds, backups_kept, deletion_protection,
+             allow_disruptive_moves, password_hash, reader_port, writer, revision, password_revision, restart_revision,
+             synchrony, lifecycle, purge_after_ms)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22,
+             $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33)
+         ON CONFLICT (id) DO UPDATE SET name = $11, live_name = $12, engine_version = $13, min_milli = $14,
+             max_milli = $15, auto_pause_seconds = $16, readers = $17, synchronous = $18, max_reader_lag_seconds = $19,
+             storage_limit = $20, backup_interval_seconds = $21, backups_kept = $22, deletion_protection = $23,
+             allow_disruptive_moves = $24, password_hash = $25, reader_port = $26, writer = $27, revision = $28,
+             password_revision = $29, restart_revision = $30, synchrony = $31, lifecycle = $32, purge_after_ms = $33",
     )
     .bind(cluster.id.as_str())
     .bind(cluster.seq)
     .bind(cluster.tenant)
-    .bind(&cluster.name)
-    .bind(cluster.live_name())
     .bind(cluster.engine.as_str())
-    .bind(milli(cluster.range.min))
-    .bind(milli(cluster.range.max))
-    .bind(cluster.auto_pause_seconds)
-    .bind(i64::from(cluster.deletion_protection))
-    .bind(i64::from(cluster.allow_disruptive_moves))
+    .bind(cluster.restored_from.as_ref().map(BackupId::to_string))
     .bind(&cluster.account.database)
     .bind(&cluster.account.username)
-    .bind(&cluster.account.password_hash)
     .bind(&cluster.gateway_group)
     .bind(i64::from(cluster.port))
-    .bind(cluster.lifecycle.as_str())
     .bind(cluster.created_at.0)
-    .execute(db)
-    .await
-    .map(drop)
-}
-
-/// Stores the fields that can change.
-pub async fn update(db: &mut Db, cluster: &Cluster) -> Result<()> {
-    sqlx::query(
-        "UPDATE clusters SET name = $1, live_name = $2, min_milli = $3, max_milli = $4, auto_pause_seconds = $5,
-             deletion_protection = $6, allow_disruptive_moves = $7, lifecycle = $8, purge_after_ms = $9
-         WHERE id = $10",
-    )
     .bind(&cluster.name)
     .bind(cluster.live_name())
+    .bind(cluster.engine_version.clone())
     .bind(milli(cluster.range.min))
     .bind(milli(cluster.range.max))
     .bind(cluster.auto_pause_seconds)
+    .bind(i64::from(cluster.readers))
+    .bind(i64::from(cluster.synchronous))
+    .bind(cluster.max_reader_lag_seconds)
+    .bind(cluster.storage_limit.0.cast_signed())
+    .bind(cluster.backup_interval_seconds)
+    .bind(i64::from(cluster.backups_kept))
     .bind(i64::from(cluster.deletion_protection))
     .bind(i64::from(cluster.allow_disruptive_moves))
+    .bind(&cluster.account.password_hash)
+    .bind(cluster.reader_port.map(i64::from))
+    .bind(cluster.writer.as_str())
+    .bind(cluster.revision)
+    .bind(cluster.password_revision)
+    .bind(cluster.restart_revision)
+    .bind(json(&cluster.synchrony)?)
     .bind(cluster.lifecycle.as_str())
     .bind(cluster.purge_after.map(|time| time.0))
-    .bind(cluster.id.as_str())
     .execute(db)
     .await
     .map(drop)
@@ -161,7 +236,10 @@ pub async fn unpurged(db: &mut Db) -> Result<Vec<Cluster>> {
 }
 
 pub async fn ports_taken(db: &mut Db, group: &str) -> Result<BTreeSet<u16>> {
-    let query = sqlx::query("SELECT port FROM clusters WHERE gateway_group = $1 AND lifecycle <> 'purged'");
+    let query = sqlx::query(
+        "SELECT port FROM clusters WHERE gateway_group = $1 AND lifecycle <> 'purged' UNION ALL
+         SELECT reader_port FROM clusters WHERE gateway_group = $1 AND lifecycle <> 'purged' AND reader_port IS NOT NULL",
+    );
     query.bind(group).fetch_all(db).await?.iter().map(|row| row.int("port")).collect()
 }
 
@@ -179,6 +257,8 @@ pub async fn forget_purged(db: &mut Db, cutoff: Timestamp) -> Result<()> {
             ")"
         ),
         concat!("DELETE FROM maximum_changes WHERE cluster IN ", expired!()),
+        concat!("DELETE FROM promotions WHERE cluster IN ", expired!()),
+        concat!("DELETE FROM certificates WHERE cluster IN ", expired!()),
         concat!("DELETE FROM instances WHERE cluster IN ", expired!()),
         concat!("DELETE FROM clusters WHERE id IN ", expired!()),
     ];

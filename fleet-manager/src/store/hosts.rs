@@ -2,8 +2,8 @@
 
 use sqlx::Row;
 use sqlx::any::AnyRow;
-use tidepool_model::protocol::host::HostFacts;
-use tidepool_model::{HostId, Timestamp, words};
+use tidepool_model::protocol::host::{HostFacts, InstalledEngine};
+use tidepool_model::{EngineKind, HostId, Timestamp, words};
 
 use super::columns::{Columns, json};
 use super::{Db, Result};
@@ -51,6 +51,18 @@ pub async fn save(db: &mut Db, host: &Host) -> Result<()> {
     .execute(db)
     .await
     .map(drop)
+}
+
+/// `hosts` are in the order that `all` gives.
+pub fn among<'a>(hosts: &'a [Host], id: &HostId) -> Option<&'a Host> {
+    hosts.binary_search_by(|host| host.id.cmp(id)).ok().map(|index| &hosts[index])
+}
+
+/// An engine's newest major version, on the hosts that take instances if any of those has it.
+pub fn newest_version(hosts: &[Host], engine: EngineKind) -> Option<String> {
+    let open = hosts.iter().filter(|host| host.schedule == Schedule::Open).flat_map(|host| &host.facts.engines);
+    let any = || InstalledEngine::newest(hosts.iter().flat_map(|host| &host.facts.engines), engine);
+    InstalledEngine::newest(open, engine).or_else(any).map(InstalledEngine::major)
 }
 
 /// One of the size that most have.

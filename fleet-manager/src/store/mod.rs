@@ -1,8 +1,11 @@
 //! The fleet's state, in SQL that SQLite and PostgreSQL both run. Each submodule holds one table's rows and queries.
 
+pub mod backups;
+pub mod certificates;
 pub mod clusters;
 mod columns;
 pub mod events;
+pub mod gateways;
 pub mod hosts;
 pub mod idempotency;
 pub mod identity;
@@ -12,6 +15,7 @@ pub mod members;
 pub mod migrations;
 pub mod peaks;
 pub mod placements;
+pub mod promotions;
 pub mod tenants;
 pub mod usage;
 
@@ -71,6 +75,9 @@ impl Store {
         let pool = options.connect(url).await.map_err(|error| failed(&error))?;
         sqlx::migrate!("../migrations").run(&pool).await.map_err(|error| match error {
             MigrateError::VersionMissing(version) => failed(&format!("it has schema {version}, from a newer Tidepool")),
+            MigrateError::VersionMismatch(version) => {
+                failed(&format!("its schema {version} is from an unreleased build"))
+            }
             other => failed(&other),
         })?;
         Ok(Self { pool, writer: Mutex::new(()) })

@@ -70,7 +70,8 @@ pub async fn set_quota(db: &mut Db, seq: i64, quota: Option<Acu>) -> Result<()> 
 pub async fn used(db: &mut Db, seq: i64) -> Result<Acu> {
     let query = sqlx::query(
         "SELECT CAST(COALESCE(SUM(c.max_milli), 0) AS BIGINT) AS used
-         FROM clusters c JOIN instances i ON i.cluster = c.id WHERE c.tenant = $1 AND c.lifecycle = 'live'",
+         FROM clusters c JOIN instances i ON i.cluster = c.id
+         WHERE c.tenant = $1 AND c.lifecycle = 'live' AND i.lifecycle = 'live'",
     );
     query.bind(seq).fetch_one(db).await?.acu("used")
 }

@@ -8,6 +8,19 @@ use tidepool_model::Bytes;
 
 use crate::Group;
 
+/// A group's share of the kernel's page cache. All but `cached` count up.
+#[derive(Clone, Copy, Debug)]
+pub struct PageCache {
+    pub cached: Bytes,
+    /// Read again after an eviction.
+    pub refaulted: Bytes,
+    /// The part of `refaulted` whose eviction was so recent that a somewhat larger cache would have kept it.
+    /// Only v2 tells.
+    pub nearly_kept: Bytes,
+    /// How long its processes have waited for memory. Only v2 tells, and only if the kernel tracks pressure.
+    pub stalled: Option<Duration>,
+}
+
 impl Group {
     pub fn cpu_used(&self) -> io::Result<Duration> {
         if self.v2 {
@@ -39,6 +52,19 @@ impl Group {
         let keys: &[&str] =
             if self.v2 { &["anon", "shmem", "kernel_stack", "sock"] } else { &["total_rss", "total_shmem"] };
         keys.iter().map(|key| stat.get(key)).sum::<io::Result<u64>>().map(Bytes)
+    }
+
+    pub fn page_cache(&self) -> io::Result<PageCache> {
+        let stat = Keyed::read(&self.memory.join("memory.stat"))?;
+        let pages = |key| stat.get(key).map(|pages| Bytes(pages * procfs::page_size()));
+        let pressure = self.v2.then(|| read(&self.memory.join("memory.pressure")).ok()).flatten();
+        let stalled = pressure.and_then(|text| text.lines().next()?.split_once("total=")?.1.parse().ok());
+        Ok(PageCache {
+            cached: Bytes(stat.get("active_file")? + stat.get("inactive_file")?),
+            refaulted: pages("workingset_refault_file")?,
+            nearly_kept: if self.v2 { pages("workingset_activate_file")? } else { Bytes::ZERO },
+            stalled: stalled.map(Duration::from_micros),
+        })
     }
 
     pub fn memory_limit(&self) -> io::Result<Bytes> {

@@ -14,6 +14,7 @@ use std::{fs, io};
 use cgroups_rs::CgroupPid;
 use cgroups_rs::fs::Controller;
 use cgroups_rs::fs::pid::PidController;
+pub use counters::PageCache;
 pub use limits::Disk;
 use serde::{Deserialize, Serialize};
 

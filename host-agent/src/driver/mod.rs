@@ -14,9 +14,10 @@ pub use qemu::QemuDriver;
 use serde_json::Value;
 use tidepool_cgroups::Group;
 use tidepool_instance_manager::Plan;
+use tidepool_instance_manager::engine::Installation;
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Hypervisor, InstalledEngine, Passage, Rules};
 use tidepool_model::settings::Moves;
-use tidepool_model::{Acu, HostId, InstanceId};
+use tidepool_model::{Acu, EngineKind, HostId, InstanceId};
 pub use tidepool_qemu::migration::Sent;
 
 use crate::state::InstanceDirs;
@@ -48,16 +49,22 @@ impl Site {
     }
 
     /// A plan with no user, bounds or template of its own.
-    fn plan(&self, assignment: &Assignment, rules: &Rules, start: Acu, server: PathBuf, address: IpAddr) -> Plan {
+    fn plan(
+        &self,
+        assignment: &Assignment,
+        rules: &Rules,
+        start: Acu,
+        installation: Installation,
+        address: IpAddr,
+    ) -> Plan {
         Plan {
-            engine: assignment.engine,
-            server,
+            installation,
             volume: self.volumes.path(&assignment.instance),
             has_data: assignment.has_data,
             template: None,
             adopt: false,
             address,
-            account: assignment.account.clone(),
+            charter: assignment.charter.clone(),
             uid: None,
             group: None,
             disk: None,
@@ -73,6 +80,18 @@ impl Site {
     fn ceiling(&self) -> Acu {
         self.size.min(Acu::LARGEST)
     }
+}
+
+/// The newest release of the major version that is asked for, or of any.
+pub fn release<'a>(
+    installed: impl IntoIterator<Item = &'a InstalledEngine>,
+    engine: EngineKind,
+    major: Option<&str>,
+) -> io::Result<&'a InstalledEngine> {
+    let fitting = installed.into_iter().filter(|it| it.is(engine, major));
+    InstalledEngine::newest(fitting, engine).ok_or_else(|| {
+        io::Error::other(format!("this host has no {engine}{}", major.map(|it| format!(" {it}")).unwrap_or_default()))
+    })
 }
 
 /// The host's outer bound on an instance.
@@ -170,4 +189,19 @@ pub trait Live: Send + Sync {
     fn receive(&self, rules: &Rules, arrival: Arrival) -> io::Result<Value>;
     /// On success the instance is frozen, whole, on both hosts. A failure may leave it frozen here.
     fn send(&self, instance: &InstanceId, departure: Departure) -> io::Result<Sent>;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_gets_its_major_version_or_else_the_newest() {
+        let engine = EngineKind::Postgres;
+        let installed = ["9.6", "16.2", "15.8"].map(|version| InstalledEngine { engine, version: version.into() });
+        let chosen = |major| release(&installed, engine, major).map(|it| it.version.as_str());
+        assert_eq!([None, Some("15")].map(|major| chosen(major).unwrap()), ["16.2", "15.8"]);
+        assert_eq!(chosen(Some("17")).unwrap_err().to_string(), "this host has no postgres 17");
+        assert_eq!(release(&installed, EngineKind::MariaDb, None).unwrap_err().to_string(), "this host has no mariadb");
+    }
 }

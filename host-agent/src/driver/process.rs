@@ -11,7 +11,7 @@ use std::net::IpAddr;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidepool_cgroups::{Disk, Group};
@@ -23,7 +23,11 @@ use tidepool_platform::process::{ProcessIdentity, Signal, is_root};
 use tidepool_platform::stored::{self, Stored};
 use tidepool_platform::{Doing, logs};
 
-use super::{BOOST_CORES, Bounds, Driver, Presence, Site};
+use super::{BOOST_CORES, Bounds, Driver, Presence, Site, release};
+
+/// A killed process stays in its group until it has ended.
+const STRAYS_END_WITHIN: Duration = Duration::from_secs(2);
+const STRAYS_POLL: Duration = Duration::from_millis(5);
 
 /// Stored, because the next agent may be started in another group.
 #[derive(Serialize, Deserialize)]
@@ -115,9 +119,9 @@ impl Driver for ProcessDriver {
         capacity: Acu,
         bounds: Bounds,
     ) -> io::Result<Option<String>> {
-        let Assignment { instance, engine, .. } = assignment;
-        let installation = self.installations.iter().find(|installation| installation.engine.engine == *engine);
-        let installation = installation.ok_or_else(|| io::Error::other(format!("this host has no {engine}")))?;
+        let Assignment { instance, engine, version, .. } = assignment;
+        let chosen = release(self.installations.iter().map(|it| &it.engine), *engine, version.as_deref())?;
+        let installation = self.installations.iter().find(|it| it.engine == *chosen).ok_or(io::ErrorKind::NotFound)?;
         self.clean_up(instance)?;
         let volume_lock = self.site.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
         let group = self.create_group(instance)?;
@@ -126,7 +130,7 @@ impl Driver for ProcessDriver {
             uid: is_root().then(|| self.site.uid_for(assignment, rules)),
             group: group.map(|group| group.child("engine")),
             disk: Disk::under(&self.site.volumes.path(instance)),
-            ..self.site.plan(assignment, rules, capacity, installation.server.clone(), self.address)
+            ..self.site.plan(assignment, rules, capacity, installation.clone(), self.address)
         };
         self.spawn_manager(instance, &plan, volume_lock.into()).map(|()| None)
     }
@@ -163,9 +167,13 @@ impl Driver for ProcessDriver {
 
     fn clean_up(&self, instance: &InstanceId) -> io::Result<()> {
         let Some(group) = self.group(instance) else { return Ok(()) };
-        // Such as an installer whose manager died.
-        for stray in group.child("engine").processes()?.into_iter().filter_map(ProcessIdentity::of) {
-            stray.signal(Signal::SIGKILL);
+        // Such as an installer whose manager died, or the backends of a PostgreSQL that was killed.
+        let (engine, began) = (group.child("engine"), Instant::now());
+        while let strays @ [_, ..] = engine.processes()?.as_slice()
+            && began.elapsed() < STRAYS_END_WITHIN
+        {
+            strays.iter().copied().filter_map(ProcessIdentity::of).for_each(|stray| stray.signal(Signal::SIGKILL));
+            std::thread::sleep(STRAYS_POLL);
         }
         group.remove()?;
         stored::remove(&self.group_record(instance))

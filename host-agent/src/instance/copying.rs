@@ -43,7 +43,7 @@ impl Owner {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => self.stop().await,
         }
-        self.address = None;
+        self.addresses = None;
         self.stand(Standing::Stopping, None);
         Ok(())
     }

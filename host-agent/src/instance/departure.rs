@@ -60,11 +60,15 @@ impl Owner {
                     if is_called_off(&self.orders.borrow(), passage) {
                         attempt.cancelled.store(true, Ordering::Relaxed);
                     }
+                    if self.pass_on_charter().await.is_err() {
+                        self.link = None;
+                    }
                 }
                 Some(message) = heard => {
                     if message.and_then(|message| self.hear(assignment, message)).is_err() {
                         self.link = None;
                     }
+                    self.publish();
                 }
             }
         };
@@ -72,6 +76,17 @@ impl Owner {
         self.link = None;
         self.conclude_passage(passage, outcome);
         Duration::ZERO
+    }
+
+    /// A copy can take minutes, and the charter is no part of the move.
+    async fn pass_on_charter(&mut self) -> io::Result<()> {
+        let latest = self.orders.borrow().assignment.as_ref().map(|it| it.charter.clone());
+        match self.order.assignment.as_mut().zip(latest) {
+            Some((assignment, latest)) if assignment.charter != latest => assignment.charter = latest,
+            _ => return Ok(()),
+        }
+        self.take_charter();
+        self.configure().await
     }
 
     pub(super) fn conclude_passage(&mut self, passage: &Passage, outcome: io::Result<String>) {

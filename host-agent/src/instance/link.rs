@@ -14,12 +14,14 @@ pub struct Link {
     stream: BufReader<UnixStream>,
     /// Kept between calls, so that `receive` can be cancelled without losing half a line.
     line: Vec<u8>,
+    /// The host's time has been sent on it.
+    pub has_clock: bool,
 }
 
 impl Link {
     pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
-        Ok(Self { stream: BufReader::new(UnixStream::from_std(stream)?), line: Vec::new() })
+        Ok(Self { stream: BufReader::new(UnixStream::from_std(stream)?), line: Vec::new(), has_clock: false })
     }
 
     pub async fn send(&mut self, message: &ToManager) -> io::Result<()> {

@@ -7,6 +7,8 @@
 //!                            +-----------------------------------+  a cancelled move, or a wake
 //! ```
 //!
+//! It is Starting again while its manager seeds it anew, or restarts its engine in place.
+//!
 //! In a live move the source goes from Running to Departed, and the destination from Reserved to Running. In a
 //! copy the source is Stopping until it has Departed.
 
@@ -14,19 +16,21 @@ mod arrival;
 mod backoff;
 mod copying;
 mod departure;
+mod hearing;
 mod link;
 mod pause;
 mod reservation;
+mod service;
 mod serving;
 mod status;
 mod stopping;
 
 use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidepool_model::protocol::gateway::Call;
+use tidepool_model::protocol::charter::{Charter, Condition, Duty};
+use tidepool_model::protocol::gateway::Addresses;
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Intent, Standing};
 use tidepool_model::protocol::manager::{Claim, Sizing};
 use tidepool_model::{Acu, InstanceId, Span};
@@ -36,12 +40,15 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use self::backoff::Backoff;
+use self::hearing::NoticeBudget;
 use self::link::Link;
 use self::pause::Idleness;
 use self::reservation::Resize;
-use crate::driver::Presence;
-use crate::host::{Host, Order, Slot, Status};
+pub use self::service::Terms;
+use crate::driver::{Presence, release};
+use crate::host::{Calls, Host, Order, Slot, Status};
 use crate::peers::Approach;
+use crate::state::Paused;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 const POLL_EVERY: Duration = Duration::from_millis(5);
@@ -53,10 +60,20 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
     let (status, status_out) = watch::channel(Status::default());
     let raised = Arc::new(Notify::new());
     let span = tracing::info_span!("instance", %id);
-    let (calls_in, calls) = watch::channel(None);
+    let (calls_in, calls) = watch::channel(Calls::default());
     let (approaches_in, approaches) = mpsc::channel(1);
+    let paused = host.dirs.paused(&id);
     let owner = Owner {
-        paused: host.dirs.is_paused(&id),
+        condition: paused.as_ref().and_then(|paused| paused.condition.clone()),
+        paused,
+        has_data: host.dirs.has_served(&id),
+        used_at: std::time::Instant::now(),
+        duty: None,
+        least_revision: 0,
+        preparing: None,
+        notices: NoticeBudget::default(),
+        is_booting: false,
+        unready_beats: 0,
         idleness: Idleness::new(),
         calls,
         approaches,
@@ -72,13 +89,12 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         raised: raised.clone(),
         standing: Standing::Starting,
         problem: None,
-        address: None,
+        addresses: None,
         link: None,
         claim: None,
         granted: None,
         resize: None,
         sizing: None,
-        has_data: false,
         stopped_at: None,
         beats: 0,
         backoff: Backoff::default(),
@@ -95,7 +111,7 @@ struct Owner {
     order: Order,
     status: watch::Sender<Status>,
     raised: Arc<Notify>,
-    calls: watch::Receiver<Option<Call>>,
+    calls: watch::Receiver<Calls>,
     approaches: mpsc::Receiver<Approach>,
     /// It is due to pause, and first shrinks so that its memory is quick to save and needs little room to wake.
     packing: bool,
@@ -104,12 +120,22 @@ struct Owner {
     boosted_until: Instant,
     guest: Option<GuestFigures>,
     /// It is paused, or on its way there.
-    paused: bool,
+    paused: Option<Paused>,
     idleness: Idleness,
     standing: Standing,
     problem: Option<String>,
     /// Where its engine was last heard to listen.
-    address: Option<SocketAddr>,
+    addresses: Option<Addresses>,
+    condition: Option<Condition>,
+    /// What its manager does while the engine takes no connections.
+    preparing: Option<String>,
+    /// Of the latest charter that it was given.
+    duty: Option<Duty>,
+    /// The charter with which it started, or got that duty. Under an older one it serves no client.
+    least_revision: i64,
+    /// When its engine last had a client.
+    used_at: std::time::Instant,
+    notices: NoticeBudget,
     link: Option<Link>,
     claim: Option<Claim>,
     /// The last grant sent on this link.
@@ -118,7 +144,11 @@ struct Owner {
     sizing: Option<Sizing>,
     has_data: bool,
     stopped_at: Option<std::time::Instant>,
+    /// It was started here, and has said nothing yet.
+    is_booting: bool,
     beats: u32,
+    /// Since it was started, or last said that it is preparing.
+    unready_beats: u32,
     backoff: Backoff,
 }
 
@@ -155,7 +185,7 @@ impl Owner {
                     self.stay_stopped(&assignment).await
                 }
                 (Intent::Send, Some(passage)) if self.is_ready_to_depart() => self.depart(&assignment, passage).await,
-                (Intent::Run | Intent::Send, _) if self.paused => {
+                (Intent::Run | Intent::Send, _) if self.paused.is_some() => {
                     self.sleep_until_needed(&assignment).await;
                     continue;
                 }
@@ -209,7 +239,8 @@ impl Owner {
 
     /// Gives the time to wait before looking again.
     fn hold_room(&mut self, assignment: &Assignment) -> Duration {
-        match self.host.volumes.check(&self.id, assignment.has_data).and_then(|()| self.admit(assignment)) {
+        let fits = self.check_engine(assignment).and_then(|()| self.host.volumes.check(&self.id, assignment.has_data));
+        match fits.and_then(|()| self.admit(assignment)) {
             Ok(()) => {
                 self.stand(Standing::Reserved, None);
                 Duration::MAX
@@ -224,7 +255,7 @@ impl Owner {
     /// Returns when the order no longer says to run, or after a failure, with the time to wait.
     async fn keep_running(&mut self, assignment: &Assignment) -> Duration {
         self.stopped_at = None;
-        if let Err(error) = self.admit(assignment) {
+        if let Err(error) = self.check_engine(assignment).and_then(|()| self.admit(assignment)) {
             self.stand(Standing::Refused, Some(error.to_string()));
             return RETRY_EVERY;
         }
@@ -235,7 +266,7 @@ impl Owner {
             sleep(POLL_EVERY).await;
         }
         let pause = self.backoff.after_failure(self.age());
-        self.beats = 0;
+        (self.beats, self.unready_beats) = (0, 0);
         let (kind, message) = if self.presence().engine {
             ("manager_restarted", format!("Its instance manager failed, and the engine runs on: {failure}."))
         } else {
@@ -266,6 +297,18 @@ impl Owner {
             self.host.news.notify_one();
         }
         unchanged
+    }
+
+    /// What runs already goes on, whatever has been installed since.
+    fn check_engine(&self, Assignment { engine, version, .. }: &Assignment) -> io::Result<()> {
+        match release(&self.host.facts.engines, *engine, version.as_deref()) {
+            Err(lacking) if !self.presence().any() => Err(lacking),
+            _ => Ok(()),
+        }
+    }
+
+    fn charter(&self) -> Option<&Charter> {
+        self.order.assignment.as_ref().map(|assignment| &assignment.charter)
     }
 
     fn presence(&self) -> Presence {

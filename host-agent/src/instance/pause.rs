@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use tidepool_model::protocol::gateway::ADDRESS_LEASE;
+use tidepool_model::protocol::gateway::{ADDRESS_LEASE, Cause};
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Intent, Standing};
 use tidepool_model::{Acu, Span};
 use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::Owner;
+use super::service::{self, Terms};
 use crate::driver::Bounds;
+use crate::state::Paused;
 
 /// Measurements come every second. After a longer gap, what happened meanwhile is unknown.
 const LONGEST_GAP: Duration = Duration::from_secs(3);
@@ -49,7 +51,25 @@ impl Idleness {
 impl Owner {
     fn pause_after(&self) -> Option<Span> {
         let assignment = self.order.assignment.as_ref()?;
-        assignment.pause_after.filter(|_| self.standing == Standing::Running && assignment.passage.is_none())
+        let after = assignment.pause_after.map(|after| service::pause_after(&assignment.charter, after));
+        after.filter(|_| self.standing == Standing::Running && assignment.passage.is_none())
+    }
+
+    /// Why it may not pause, however long it has had no client.
+    fn needed_because(&self) -> Option<&str> {
+        let (charter, condition) = self.charter().zip(self.condition.as_ref())?;
+        if service::is_changing_writer(charter) {
+            Some("Its cluster's writer is changing")
+        } else if condition.revision < charter.revision {
+            Some("It is applying a change to its cluster")
+        } else {
+            self.sizing.as_ref()?.needed_because.as_deref()
+        }
+    }
+
+    /// The time that it has waited out, if it is due to pause.
+    fn due_to_pause(&self) -> Option<Span> {
+        self.pause_after().filter(|after| self.idleness.length() >= **after && self.needed_because().is_none())
     }
 
     fn can_save(&self) -> bool {
@@ -58,7 +78,7 @@ impl Owner {
 
     /// Says whether `packing` has changed.
     pub(super) fn pack_or_unpack(&mut self) -> bool {
-        let due = self.can_save() && self.pause_after().is_some_and(|after| self.idleness.length() >= *after);
+        let due = self.can_save() && self.due_to_pause().is_some();
         std::mem::replace(&mut self.packing, due) != due
     }
 
@@ -84,7 +104,7 @@ impl Owner {
     }
 
     pub(super) fn begin_pause_if_idle(&mut self) -> bool {
-        let Some(after) = self.pause_after().filter(|after| self.idleness.length() >= **after) else { return false };
+        let Some(after) = self.due_to_pause() else { return false };
         if self.packing && !self.is_packed() && self.idleness.length() < *after + PACKS_WITHIN {
             return false;
         }
@@ -95,7 +115,12 @@ impl Owner {
             return false;
         }
         self.set_paused(true);
-        let message = format!("Paused after {after} without a connection.");
+        let is_early = self.order.assignment.as_ref().is_some_and(|it| it.pause_after != Some(after));
+        let message = if is_early {
+            "Paused with its writer.".into()
+        } else {
+            format!("Paused after {after} without a connection.")
+        };
         self.host.in_journal(|journal| journal.event(&self.id, "instance_paused", message));
         true
     }
@@ -108,8 +133,11 @@ impl Owner {
         let volume_bytes = self.host.volumes.disk_used(&self.id);
         self.guest = self.host.driver.live().map(|_| GuestFigures { volume_bytes, ..GuestFigures::default() });
         self.stand(Standing::Paused, None);
+        let terms = self.paused.as_ref().and_then(|paused| paused.terms.as_ref());
         let cause = if assignment.pause_after.is_none() {
             "min_acu was raised".to_owned()
+        } else if let Some(cause) = service::cause_to_wake(&assignment.charter, terms) {
+            cause.to_owned()
         } else if assignment.intent == Intent::Send && assignment.passage.as_ref().is_none_or(|it| !it.cold) {
             "it is moving".to_owned()
         } else {
@@ -118,8 +146,11 @@ impl Owner {
                 _ = self.orders.changed() => return,
                 _ = self.calls.changed() => {}
             }
-            let client = self.calls.borrow().as_ref().map(|call| call.client.to_string()).unwrap_or_default();
-            format!("a connection came from {client}")
+            match self.calls.borrow().latest {
+                Some(Cause::Client(client)) => format!("a connection came from {client}"),
+                Some(Cause::Snapshot) => "a backup or a new reader needs a copy of its data".to_owned(),
+                Some(Cause::WriterAwake) | None => "its writer is awake".to_owned(),
+            }
         };
         self.set_paused(false);
         tracing::info!("waking: {cause}");
@@ -128,8 +159,9 @@ impl Owner {
     }
 
     pub(super) fn set_paused(&mut self, paused: bool) {
-        self.paused = paused;
-        if let Err(error) = self.host.dirs.set_paused(&self.id, paused) {
+        let mark = || Paused { terms: self.charter().map(Terms::of), condition: self.condition.clone() };
+        self.paused = paused.then(|| self.paused.clone().unwrap_or_else(mark));
+        if let Err(error) = self.host.dirs.set_paused(&self.id, self.paused.as_ref()) {
             tracing::warn!(%error, "cannot store whether it is paused");
         }
     }
@@ -137,6 +169,7 @@ impl Owner {
     pub(super) fn awake_because(&self) -> Option<String> {
         let left = self.pause_after()?.saturating_sub(self.idleness.length()).as_secs();
         Some(match self.sizing.as_ref().map_or(0, |sizing| sizing.connections) {
+            0 if let Some(need) = self.needed_because() => need.to_owned(),
             0 if self.packing => "It is shrinking to 0.5 ACU, and then pauses".to_owned(),
             0 => format!("It pauses in {left} s, unless a connection comes"),
             1 => "1 connection is open".to_owned(),

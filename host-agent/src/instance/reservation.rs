@@ -27,7 +27,7 @@ pub(super) struct Resize {
 
 impl Owner {
     pub(super) fn admit(&mut self, assignment: &Assignment) -> io::Result<()> {
-        if self.paused {
+        if self.paused.is_some() {
             return Ok(());
         }
         let mut books = self.host.books();

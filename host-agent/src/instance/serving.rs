@@ -1,9 +1,9 @@
 //! Starts an instance or takes it over, and then keeps up the conversation with its manager.
 
 use std::io;
-use std::net::SocketAddr;
 use std::time::Duration;
 
+use tidepool_model::protocol::charter::Duty;
 use tidepool_model::protocol::host::{Assignment, Standing};
 use tidepool_model::protocol::manager::{ToAgent, ToManager};
 use tidepool_model::protocol::peer::Handover;
@@ -13,7 +13,6 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::link::Link;
-use super::pause::Idleness;
 use super::{BOOST_AFTER_THAW, Owner, POLL_EVERY, RETRY_EVERY};
 use crate::driver::Bounds;
 use crate::peers::Approach;
@@ -31,19 +30,17 @@ const SILENT_BEATS_TO_RECONNECT: u32 = 20;
 impl Owner {
     /// Returns when something else is to be done. An error is a failure of the instance.
     pub(super) async fn serve(&mut self, assignment: &Assignment) -> io::Result<()> {
-        let starts = !self.presence().any();
-        if starts { self.start(assignment) } else { self.resume().await }?;
+        if self.presence().any() { self.resume().await } else { self.start(assignment) }?;
+        self.take_charter();
         self.connect().await?;
-        let boost = self.boosted_until.saturating_duration_since(Instant::now());
-        if !boost.is_zero() {
-            self.send(&ToManager::Boost { length: Span(boost) }).await?;
-        }
+        self.boost_for_switchover();
+        self.send_boost().await?;
         self.configure().await?;
         // Time is counted in beats, so that a spell in which this process was stopped is not held against the instance.
         let (mut next_beat, mut silent_beats) = (Instant::now() + BEAT, 0);
         loop {
             let deadline = self.order.rules.moves.start_deadline;
-            if self.standing != Standing::Running && self.age() > *deadline {
+            if self.standing != Standing::Running && BEAT * self.unready_beats > *deadline {
                 block_in_place(|| self.host.driver.kill(&self.id));
                 return Err(io::Error::other(format!("it did not start within {deadline}")));
             }
@@ -54,7 +51,7 @@ impl Owner {
                     silent_beats = 0;
                     let lost = |_| io::Error::other(self.host.driver.last_words(&self.id));
                     let message = message.map_err(lost)?;
-                    if matches!(message, ToAgent::Ready { .. }) {
+                    if matches!(message, ToAgent::Ready(_)) && !std::mem::replace(&mut link.has_clock, true) {
                         self.send(&ToManager::Clock { now: now() }).await?;
                     }
                     self.hear(assignment, message)?;
@@ -72,8 +69,9 @@ impl Owner {
             }
             if Instant::now() >= next_beat {
                 (next_beat, self.beats) = (Instant::now() + BEAT, self.beats.saturating_add(1));
+                self.unready_beats += u32::from(self.standing != Standing::Running);
                 // A guest says nothing while it boots, and only the deadline for starting holds.
-                silent_beats += u32::from(!starts || self.claim.is_some() || self.host.driver.live().is_none());
+                silent_beats += u32::from(!self.is_booting || self.host.driver.live().is_none());
                 if BEAT * silent_beats > self.host.driver.patience() {
                     return Err(io::Error::other("it stopped answering"));
                 }
@@ -82,6 +80,9 @@ impl Owner {
                     self.thaw().await?;
                     self.connect().await?;
                     self.configure().await?;
+                }
+                if self.boost_for_switchover() {
+                    self.send_boost().await?;
                 }
                 self.beat().await?;
             }
@@ -96,6 +97,36 @@ impl Owner {
             }
             self.publish();
         }
+    }
+
+    /// Comes before the manager is told, so that no new client meets an engine that is giving up its duty.
+    pub(super) fn take_charter(&mut self) {
+        let Some((duty, revision)) = self.charter().map(|charter| (charter.duty, charter.revision)) else { return };
+        let is_running = self.standing == Standing::Running;
+        // A reader that is promoted has its writer's clients' work, which may be in no backup yet.
+        if duty == Duty::Write && self.duty.is_some_and(|before| before != duty) {
+            self.used_at = std::time::Instant::now();
+        }
+        if self.duty.replace(duty) != Some(duty) || !is_running {
+            self.least_revision = revision;
+        }
+        if is_running {
+            self.publish();
+        }
+    }
+
+    /// Says whether one is under way. The fleet's word counts for that, and not a guest's.
+    fn boost_for_switchover(&mut self) -> bool {
+        let is_switching = self.charter().is_some_and(|charter| charter.successor.is_some());
+        if is_switching {
+            self.boosted_until = Instant::now() + BEAT * 2;
+        }
+        is_switching
+    }
+
+    async fn send_boost(&mut self) -> io::Result<()> {
+        let length = Span(self.boosted_until.saturating_duration_since(Instant::now()));
+        if length.is_zero() { Ok(()) } else { self.send(&ToManager::Boost { length }).await }
     }
 
     async fn resume(&mut self) -> io::Result<()> {
@@ -123,6 +154,7 @@ impl Owner {
 
     fn start(&mut self, assignment: &Assignment) -> io::Result<()> {
         self.ended();
+        self.is_booting = true;
         self.stand(Standing::Starting, self.problem.clone());
         let (capacity, bounds) = self.starting_size()?;
         if let Some(cause) = block_in_place(|| self.host.driver.start(assignment, &self.order.rules, capacity, bounds))?
@@ -158,25 +190,6 @@ impl Owner {
         Ok(())
     }
 
-    pub(super) fn hear(&mut self, assignment: &Assignment, message: ToAgent) -> io::Result<()> {
-        match message {
-            ToAgent::Ready { port } => {
-                tracing::info!(port, "running");
-                self.address = Some(SocketAddr::new(self.host.driver.address(assignment), port));
-                self.has_data = true;
-                self.idleness = Idleness::new();
-                (self.standing, self.problem) = (Standing::Running, None);
-            }
-            ToAgent::Claim(claim) => self.claim = Some(claim),
-            ToAgent::Sizing(sizing) => {
-                self.idleness.measured(sizing.unused);
-                self.sizing = Some(sizing);
-            }
-            ToAgent::Failed { cause } => return Err(io::Error::other(cause)),
-        }
-        Ok(())
-    }
-
     /// Opens the link, and first gives a running engine a manager if it has none.
     pub(super) async fn connect(&mut self) -> io::Result<()> {
         if self.link.is_some() {
@@ -204,12 +217,13 @@ impl Owner {
         }
     }
 
-    async fn configure(&mut self) -> io::Result<()> {
-        let Some(mut range) = self.order.assignment.as_ref().map(|assignment| assignment.range) else { return Ok(()) };
+    pub(super) async fn configure(&mut self) -> io::Result<()> {
+        let Some(assignment) = &self.order.assignment else { return Ok(()) };
+        let (mut range, charter) = (assignment.range, Box::new(assignment.charter.clone()));
         if self.packing {
             (range.min, range.max) = (Acu::STEP, Acu::STEP);
         }
-        self.send(&ToManager::Configure { range, scaling: self.order.rules.scaling.clone() }).await
+        self.send(&ToManager::Configure { range, scaling: self.order.rules.scaling.clone(), charter }).await
     }
 
     pub(super) async fn send(&mut self, message: &ToManager) -> io::Result<()> {

@@ -20,7 +20,8 @@ impl Owner {
             self.stand(Standing::Stopping, None);
             self.balance();
             let moves = self.order.rules.moves.clone();
-            let grace = if self.order.shutting_down || self.paused { Span::default() } else { moves.session_grace };
+            let grace =
+                if self.order.shutting_down || self.paused.is_some() { Span::default() } else { moves.session_grace };
             if timeout(*grace + *moves.stop_deadline, self.stop_cleanly(grace)).await.is_err() {
                 let message = format!("The engine did not stop within {}, and was killed.", moves.stop_deadline);
                 tracing::warn!("{message}");
@@ -58,9 +59,8 @@ impl Owner {
     /// Nothing of the instance runs any more.
     pub(super) fn ended(&mut self) {
         (self.link, self.claim, self.resize, self.sizing, self.guest) = (None, None, None, None, None);
-        (self.packing, self.beats) = (false, 0);
+        (self.packing, self.preparing, self.beats, self.unready_beats) = (false, None, 0, 0);
         self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
-        self.has_data |= self.host.volumes.shows_data(&self.id);
         if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {
             tracing::warn!(%error, "cannot clean up");
         }

@@ -6,6 +6,7 @@ use tidepool_model::settings::Scaling;
 use tidepool_model::{Acu, AcuSize, Bytes, PerResource, Resource};
 
 use super::memory_plan::{CACHE_UNIT, LEAST_BESIDE_CACHE};
+use super::page_cache::PageCacheNeed;
 use super::peak::Peak;
 use super::rate::Rate;
 use super::working_set::WorkingSet;
@@ -37,6 +38,8 @@ pub(super) struct Deciders {
     kernel: Option<(Duration, KernelSample)>,
     engine: Option<(Duration, EngineSample)>,
     working_set: WorkingSet,
+    /// In place of `working_set`, if the cache is the kernel's. It is then no part of what the engine holds.
+    page_cache: Option<PageCacheNeed>,
     peak_working_set: Peak<Bytes>,
     /// The most of the cache that has been touched, which stays resident.
     resident_cache: Bytes,
@@ -61,6 +64,7 @@ impl Deciders {
             kernel: None,
             engine: None,
             working_set: WorkingSet::default(),
+            page_cache: None,
             peak_working_set: Peak::new(Duration::ZERO, Bytes::ZERO, ()),
             resident_cache: Bytes::ZERO,
             measured_beside_cache: Bytes::ZERO,
@@ -73,20 +77,23 @@ impl Deciders {
     }
 
     pub fn observe_engine(&mut self, now: Duration, sample: EngineSample, scaling: &Scaling) {
+        match sample.paged {
+            Some(paged) => self.page_cache.get_or_insert_default().observe(now, sample, paged),
+            None => self.working_set.observe(now, sample),
+        }
         let held = self.held().unwrap_or_default();
         // An adopted engine may have touched more than it now caches, and its history is unknown.
         let touched =
             if self.engine.is_none() { (held - LEAST_BESIDE_CACHE).max(sample.cached) } else { sample.cached };
         // Each page has a descriptor too.
-        self.resident_cache = self.resident_cache.max(touched.times(1.02)).min(sample.cache);
+        self.resident_cache = self.resident_cache.max(touched.times(1.02)).min(sample.own_cache());
         // `held` is from before this sample, so a cache that is filling is not mistaken for sessions.
         let before = std::mem::replace(&mut self.measured_beside_cache, held - self.resident_cache);
         self.sessions_growing = self.measured_beside_cache > before.max(LEAST_BESIDE_CACHE) + CACHE_UNIT;
         self.note_beside_cache(now, self.measured_beside_cache, scaling);
 
         self.network.record(now, sample.network.as_f64());
-        self.working_set.observe(now, sample);
-        let estimate = self.working_set.estimate().round_down_to(CACHE_UNIT);
+        let estimate = self.working_set().round_down_to(CACHE_UNIT);
         self.peak_working_set.record(now, *scaling.shrink_after, estimate, ());
         self.engine = Some((now, sample));
     }
@@ -120,10 +127,11 @@ impl Deciders {
         self.cpu.record(now, self.tenants_cpu.as_secs_f64());
         self.disk.record(now, sample.disk.as_f64());
         self.kernel = Some((now, sample));
+        let paged = self.engine.and_then(|(_, engine)| engine.paged.map(|_| engine.cached)).unwrap_or_default();
         self.used = PerResource::from_fn(|resource| {
             let amount = match resource {
                 Resource::Cpu => self.cpu.per_second(),
-                Resource::Memory => (self.beside_cache.value() + self.working_set()).min(sample.held).as_f64(),
+                Resource::Memory => (self.beside_cache.value() + self.working_set()).min(sample.held + paged).as_f64(),
                 Resource::Network => self.network.per_second(),
                 Resource::Disk => self.disk.per_second(),
             };
@@ -181,7 +189,7 @@ impl Deciders {
     fn project(&self, now: Duration, held: Bytes) -> Bytes {
         let (Some((then, before)), Some((_, engine))) = (self.kernel, self.engine) else { return held };
         // A cache that is filling stops at its size. So unless sessions are known to be growing, only a rise past it counts.
-        let filled = engine.cache + self.measured_beside_cache.max(LEAST_BESIDE_CACHE);
+        let filled = engine.own_cache() + self.measured_beside_cache.max(LEAST_BESIDE_CACHE);
         let rise = held - if self.sessions_growing { before.held } else { before.held.max(filled) };
         // A throttled engine allocates in a burst at the start of each CPU period, so a shorter time would mislead.
         let elapsed = now.saturating_sub(then).max(CPU_PERIOD);
@@ -190,8 +198,8 @@ impl Deciders {
 
     fn memory_need(&mut self, now: Duration, held: Bytes, capacity: Acu, scaling: &Scaling) -> Acu {
         // Sessions can allocate while the engine is too busy to answer, so this does not wait for its sample.
-        let cache = self.engine.map_or(held, |(_, engine)| engine.cache);
-        self.note_beside_cache(now, held - cache, scaling);
+        let (cache, own_cache) = self.engine.map_or((held, held), |(_, engine)| (engine.cache, engine.own_cache()));
+        self.note_beside_cache(now, held - own_cache, scaling);
         let plan = self.memory_plan();
         self.vital = if plan.is_safe(held, capacity) {
             Acu::ZERO
@@ -234,7 +242,7 @@ impl Deciders {
     }
 
     pub fn working_set(&self) -> Bytes {
-        self.working_set.estimate()
+        self.page_cache.as_ref().map_or(self.working_set.estimate(), PageCacheNeed::estimate)
     }
 
     pub fn peak_working_set(&self) -> Bytes {

@@ -1,12 +1,15 @@
 //! Decides an instance's size. Pure: every time is passed in, as time since the manager started.
 //!
-//! Samples become a demand per resource (`deciders`, with `working_set` and `memory_plan`), demand becomes a target
-//! (`target`), and the way to the target is taken in a safe order (`steps`), within what the host grants (`claims`).
+//! Samples become a demand per resource (`deciders`, with `working_set` or `page_cache`, and `memory_plan`), demand
+//! becomes a target (`target`), and the way there is taken in a safe order (`steps`), within what the host grants
+//! (`claims`).
 
 mod claims;
 mod deciders;
+mod footprint;
 mod memory_plan;
 mod need;
+mod page_cache;
 mod peak;
 mod probe;
 mod rate;
@@ -16,8 +19,10 @@ mod working_set;
 
 use std::time::Duration;
 
+pub use footprint::Footprint;
 pub use memory_plan::MemoryPlan;
 pub use need::steady_demand;
+pub use page_cache::PageCacheSample;
 pub use steps::{CacheStep, Step};
 pub use target::Targeting;
 use tidepool_model::protocol::manager::{Claim, Sizing};
@@ -38,7 +43,7 @@ pub struct KernelSample {
     /// The part of `cpu` that the instance manager's own session used. It starts again with each session.
     pub own_cpu: Duration,
     pub throttled_periods: u64,
-    /// Memory that cannot be reclaimed, the cache included.
+    /// Memory that cannot be reclaimed, with the cache if that is the engine's own.
     pub held: Bytes,
     pub disk: Bytes,
 }
@@ -64,11 +69,21 @@ pub struct EngineSample {
     pub warming: bool,
     /// The kernel's id of the thread that serves the instance manager's session.
     pub own_thread: Option<i32>,
+    /// The cache is the kernel's. `missed` is then its refaults, and `reused` those of pages that it nearly kept.
+    pub paged: Option<PageCacheSample>,
+}
+
+impl EngineSample {
+    fn own_cache(&self) -> Bytes {
+        if self.paged.is_some() { Bytes::ZERO } else { self.cache }
+    }
 }
 
 /// The whole sizing state of one instance.
 pub struct InstanceSizer {
     range: AcuRange,
+    /// A reader's least, beside the range's.
+    writers_capacity: Acu,
     scaling: Scaling,
     deciders: Deciders,
     targeting: Targeting,
@@ -90,6 +105,7 @@ impl InstanceSizer {
     pub fn new(acu: AcuSize, range: AcuRange, scaling: Scaling, start: Acu) -> Self {
         Self {
             range,
+            writers_capacity: Acu::ZERO,
             scaling,
             deciders: Deciders::new(acu),
             targeting: Targeting::new(Duration::ZERO, start),
@@ -109,6 +125,14 @@ impl InstanceSizer {
         self.on_loan &= self.capacity > range.max;
     }
 
+    pub fn match_writer(&mut self, capacity: Acu) {
+        self.writers_capacity = capacity;
+    }
+
+    fn range_as_reader(&self) -> AcuRange {
+        AcuRange { min: self.range.min.max(self.writers_capacity.min(self.range.max)), ..self.range }
+    }
+
     /// Holds until the next `configure`.
     #[cfg(feature = "pinned-sizing")]
     pub fn pin(&mut self, capacity: Acu) {
@@ -123,7 +147,7 @@ impl InstanceSizer {
         }
         let rates = self.capacity.min(self.range.max);
         let demand = self.deciders.decide(now, sample, self.capacity, rates, &self.scaling);
-        self.targeting.decide(now, demand, self.capacity, self.range, &self.scaling);
+        self.targeting.decide(now, demand, self.capacity, self.range_as_reader(), &self.scaling);
     }
 
     pub fn observe_engine(&mut self, now: Duration, sample: EngineSample) {
@@ -239,7 +263,12 @@ impl InstanceSizer {
 
     pub fn account(&self, now: Duration) -> Sizing {
         let (capacity, target) = (self.capacity, self.target());
-        let why = self.targeting.reason(now, self.range, &self.scaling);
+        let why = match self.range_as_reader().min {
+            least if least > self.range.floor() && least == target => {
+                format!("in promotion tier 0 or 1 it has at least its writer's {least} ACU")
+            }
+            _ => self.targeting.reason(now, self.range, &self.scaling),
+        };
         let reason = if self.on_loan {
             format!("At {target} ACU, with memory lent up to {capacity} while its sessions and cache hold more: {why}.")
         } else if target > capacity {
@@ -262,6 +291,7 @@ impl InstanceSizer {
             working_set: self.deciders.working_set(),
             connections: self.connections(),
             unused: self.empty_at.is_some_and(|at| now <= at + FRESH_FOR),
+            needed_because: None,
             reason,
         }
     }

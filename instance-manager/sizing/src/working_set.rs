@@ -13,8 +13,8 @@ use super::probe::{Finding, Probe};
 
 const LEAST_HEAD: Bytes = Bytes::mib(4);
 /// Hits or misses below both of these are not worth memory: eight pages a second, and a thousandth of the requests.
-const NEGLIGIBLE_PER_SECOND: Bytes = Bytes(128 << 10);
-const NEGLIGIBLE_SHARE: f64 = 0.001;
+pub(super) const NEGLIGIBLE_PER_SECOND: Bytes = Bytes(128 << 10);
+pub(super) const NEGLIGIBLE_SHARE: f64 = 0.001;
 /// In one sample a fast load goes round a small head many times, so its hits overstate what is beyond.
 const FASTEST_GROWTH: f64 = 0.25;
 /// The border moves in by this share a second at first, and twice as fast for each further quiet half second.
@@ -24,7 +24,7 @@ const FASTEST_RETREAT: f64 = 1.0;
 const FADING: Duration = Duration::from_secs(120);
 /// More cache is worth asking for only if the tail's hits are at least this share of the misses.
 const LEAST_PAYOFF: f64 = 0.02;
-const SLACK: f64 = 1.1;
+pub(super) const SLACK: f64 = 1.1;
 /// A head that sinks to this share of what it was, although it meets hits, is probed.
 const PROBE_BELOW: f64 = 0.97;
 const LEAST_PROBED: Bytes = Bytes::mib(64);

@@ -12,9 +12,11 @@ mod supervisor;
 mod upkeep;
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use tidepool_model::EngineKind;
+use tidepool_model::protocol::host::InstalledEngine;
 
 use self::port::Port;
 use self::supervisor::Supervisor;
@@ -24,11 +26,21 @@ use crate::{Plan, RunDir};
 pub const SUBCOMMAND: &str = "guest-init";
 /// Where a guest has its volume.
 pub const VOLUME: &str = "/volume";
-pub const MARIADB: &str = "/usr/sbin/mariadbd";
-pub const MARIADB_TEMPLATE: &str = "/usr/share/tidepool-mariadb";
 /// The engine's, in every guest.
 pub const UID: u32 = 1000;
 const RUN_DIR: &str = "/run/instance";
+
+pub fn server(installed: &InstalledEngine) -> PathBuf {
+    match installed.engine {
+        EngineKind::MariaDb => "/usr/sbin/mariadbd".into(),
+        EngineKind::Postgres => format!("/usr/lib/postgresql/{}/bin/postgres", installed.major()).into(),
+    }
+}
+
+/// An empty database.
+pub fn template(engine: EngineKind) -> PathBuf {
+    format!("/usr/share/tidepool-{engine}").into()
+}
 
 /// The first line of each of the agent's connections, since a serial port does not show where one ends.
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use procfs::{Current, Meminfo};
-use tidepool_model::{Acu, AcuSize, Bytes};
+use tidepool_model::{Acu, AcuSize, Bytes, EngineKind};
 use tidepool_platform::logs;
 
 use crate::{Plan, RunDir};
@@ -30,6 +30,7 @@ impl Upkeep {
     pub fn start(dir: &RunDir, plan: &Plan) -> io::Result<Self> {
         let (grants, inbox) = mpsc::sync_channel(QUEUE_SIZE);
         let (acu, mut reserved, log) = (plan.acu, plan.start, dir.engine_log());
+        let keeps_page_cache = plan.installation.engine.engine == EngineKind::Postgres;
         let thread = thread::Builder::new().name("upkeep".into()).spawn(move || {
             let (mut copied, mut reclaim_at, mut shrank) = (0, Instant::now() + RECLAIM_EVERY, false);
             fit_cpus(acu, reserved);
@@ -48,7 +49,7 @@ impl Upkeep {
                     _ => {}
                 }
                 if Instant::now() >= reclaim_at {
-                    if let Err(error) = give_back_memory(std::mem::take(&mut shrank)) {
+                    if let Err(error) = give_back_memory(std::mem::take(&mut shrank), keeps_page_cache) {
                         tracing::warn!(%error, "cannot give memory back");
                     }
                     reclaim_at = Instant::now() + RECLAIM_EVERY;
@@ -86,10 +87,10 @@ fn fit_cpus(acu: AcuSize, reserved: Acu) {
 }
 
 /// The kernel reports free memory to the host only in runs of 2 MiB, which compacting makes.
-fn give_back_memory(shrank: bool) -> io::Result<()> {
+fn give_back_memory(shrank: bool, keeps_page_cache: bool) -> io::Result<()> {
     let memory = Meminfo::current().map_err(io::Error::other)?;
     // Programs' code is on the inactive list too, and would only be read again.
-    let cold = Bytes(memory.inactive_file.unwrap_or(0)) - Bytes(memory.mapped);
+    let cold = Bytes(memory.inactive_file.filter(|_| !keeps_page_cache).unwrap_or(0)) - Bytes(memory.mapped);
     if cold < WORTH_RECLAIMING && !shrank {
         return Ok(());
     }

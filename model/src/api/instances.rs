@@ -8,6 +8,7 @@ words! {
     /// An instance's part in its cluster.
     Role {
         Writer = "writer",
+        Reader = "reader",
     }
 }
 
@@ -36,6 +37,10 @@ pub struct Instance {
     pub cluster: ClusterId,
     pub cluster_name: String,
     pub role: Role,
+    /// The lowest is promoted first. Readers in 0 and 1 have at least the writer's capacity, and pause with it.
+    pub promotion_tier: u8,
+    /// How far a reader is behind. Null for the writer, and while that is unknown.
+    pub lag_seconds: Option<f64>,
     pub state: InstanceState,
     /// Why it is not running, when it should be.
     pub reason: Option<String>,
@@ -47,6 +52,13 @@ pub struct Instance {
     pub connections: u32,
     /// Null while it has no host.
     pub bounds_enforced: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ChangeInstance {
+    #[schema(minimum = 0, maximum = 15)]
+    pub promotion_tier: i64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -1,5 +1,6 @@
 //! The REST API's documents. Requests refuse unknown fields; answers may gain new ones.
 
+mod backups;
 mod clusters;
 mod fleet;
 mod fleet_size;
@@ -7,8 +8,10 @@ mod forecast;
 mod history;
 mod instances;
 mod plans;
+mod promotions;
 mod tenants;
 
+pub use backups::*;
 pub use clusters::*;
 pub use fleet::*;
 pub use fleet_size::*;
@@ -16,6 +19,7 @@ pub use forecast::*;
 pub use history::*;
 pub use instances::*;
 pub use plans::*;
+pub use promotions::*;
 use serde::{Deserialize, Deserializer, Serialize};
 pub use tenants::*;
 use utoipa::ToSchema;

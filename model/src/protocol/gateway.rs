@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterId, EngineKind, InstanceId};
+use super::charter::TlsIdentity;
+use crate::{Bytes, ClusterId, EngineKind, InstanceId};
 
 /// How long a gateway may send connections to an engine's address before it asks the agent again.
 pub const ADDRESS_LEASE: Duration = Duration::from_secs(1);
@@ -13,28 +14,75 @@ pub const ADDRESS_LEASE: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
     pub port: u16,
+    pub reader_port: Option<u16>,
     pub cluster: ClusterId,
     pub engine: EngineKind,
+    pub secret_hash: String,
+    /// For an engine whose clients believe a refusal only if it comes over TLS.
+    pub identity: Option<TlsIdentity>,
+    pub writer: InstanceId,
+    /// The writer is being replaced, and new connections wait for the next.
+    pub holds: bool,
+    pub targets: Vec<Target>,
+    /// For guests, where the hosts that they are on or are going to take their traffic.
+    pub via: Vec<Ipv4Addr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Target {
     pub instance: InstanceId,
     /// The agent that knows the engine's address. Without one, new connections are held.
     pub agent: Option<SocketAddr>,
     /// What that agent last reported, for when it does not answer. Absent if that is unknown.
-    pub reported: Option<EngineAddress>,
-    /// For a guest, where the hosts that it is on or is going to take its traffic.
-    pub via: Vec<Ipv4Addr>,
+    pub reported: Option<Reach>,
+    /// Any connection to the cluster wakes it.
+    pub wakes_with_cluster: bool,
 }
 
-/// A gateway has a connection for an instance. Nothing else wakes one.
+/// A gateway asks an agent where an instance is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Call {
-    pub client: SocketAddr,
+    /// Without one it is not woken, and not kept awake.
+    pub cause: Option<Cause>,
+    /// The answer waits a little for it to take writes.
+    pub awaits_writer: bool,
 }
 
-/// An agent's answer to a gateway that has a connection for an instance.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct EngineAddress {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    Client(SocketAddr),
+    Snapshot,
+    WriterAwake,
+}
+
+/// An agent's answer to a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reach {
     /// Absent while the engine takes no new connections.
-    pub address: Option<SocketAddr>,
+    pub addresses: Option<Addresses>,
+    pub service: Service,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub engine: SocketAddr,
+    pub manager: SocketAddr,
+}
+
+/// What a client can have of an instance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Service {
+    #[default]
+    Nothing,
+    Writes,
+    Reads,
+    /// It is waking, or has yet to learn how far behind it is.
+    Soon,
+    Paused,
+    /// It has reached this storage limit.
+    Full(Bytes),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,10 +91,18 @@ pub struct GatewayReport {
     pub address: SocketAddr,
     /// Where it takes the guests' traffic, if it has joined their network.
     pub guests_via: Option<Ipv4Addr>,
+    pub switchboard: Switchboard,
     /// Whether it has taken its routes from the fleet manager since it started.
     pub synced: bool,
     pub listening: Vec<u16>,
     pub failed: Vec<PortFailure>,
+}
+
+/// Where a gateway's switchboard listens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Switchboard {
+    pub address: SocketAddr,
+    pub for_guests: Option<SocketAddr>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,7 +5,9 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::manager::{Account, Sizing};
+use super::charter::{Charter, Condition};
+use super::gateway::Reach;
+use super::manager::Sizing;
 use crate::settings::{Accelerator, DriverKind, Fleet, Moves, Scaling};
 use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, HostId, InstanceId, Span, Timestamp, words};
 
@@ -61,9 +63,11 @@ pub struct Assignment {
     /// The room to hold for `Reserve`, and then the capacity to start at. With zero it arrives paused.
     pub start: Acu,
     pub engine: EngineKind,
+    /// The major version. Absent until the cluster has been on a host.
+    pub version: Option<String>,
     pub range: AcuRange,
     pub pause_after: Option<Span>,
-    pub account: Account,
+    pub charter: Charter,
     /// Added to the first user id.
     pub user_slot: u32,
     /// Once set, a missing volume is an error and is never replaced by an empty one.
@@ -140,6 +144,23 @@ pub struct InstalledEngine {
     pub version: String,
 }
 
+impl InstalledEngine {
+    /// Releases of one major version open each other's files, and replicate from each other.
+    pub fn major(&self) -> String {
+        let parts = if self.engine == EngineKind::Postgres { 1 } else { 2 };
+        self.version.split('.').take(parts).collect::<Vec<_>>().join(".")
+    }
+
+    pub fn is(&self, engine: EngineKind, major: Option<&str>) -> bool {
+        self.engine == engine && major.is_none_or(|major| self.major() == major)
+    }
+
+    pub fn newest<'a>(installed: impl IntoIterator<Item = &'a Self>, engine: EngineKind) -> Option<&'a Self> {
+        let numbers = |it: &&Self| it.version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
+        installed.into_iter().filter(|it| it.engine == engine).max_by_key(numbers)
+    }
+}
+
 words! {
     /// Where an instance stands on one host.
     Standing {
@@ -167,8 +188,13 @@ pub struct InstanceReport {
     pub standing: Standing,
     /// The cause of `Refused` or `Restarting`. Under the intent `Send`, why the host has given that up.
     pub problem: Option<String>,
-    /// Set while the engine takes new connections.
-    pub address: Option<SocketAddr>,
+    /// What is being done while it is `Starting`, such as seeding. Unlike a problem, it ends no move.
+    pub preparing: Option<String>,
+    pub reach: Reach,
+    /// The last that was heard, which stays while it is paused.
+    pub condition: Option<Condition>,
+    /// No client has been seen for this long.
+    pub unused_for: Span,
     pub capacity: Acu,
     pub reserved: Acu,
     /// Why the host grants less than the instance claims, if it does.

@@ -2,16 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::charter::{Charter, Condition};
 use crate::settings::Scaling;
-use crate::{Acu, AcuRange, Bytes, PerResource, Span, Timestamp};
-
-/// The tenant's login. Only the engine's own hash of the password leaves the fleet manager.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
-    pub database: String,
-    pub username: String,
-    pub password_hash: String,
-}
+use crate::{Acu, AcuRange, Bytes, PerResource, Span, Timestamp, words};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +12,7 @@ pub enum ToManager {
     Configure {
         range: AcuRange,
         scaling: Scaling,
+        charter: Box<Charter>,
     },
     /// The reservation after claim number `claim`. One that answers a claim from before a shrink is void.
     Grant {
@@ -42,9 +36,16 @@ pub enum ToManager {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ToAgent {
-    /// The engine takes connections on this port.
-    Ready {
-        port: u16,
+    /// The engine takes connections. It is repeated every second, since a guest's port can drop a line.
+    Ready(Condition),
+    /// It takes none for now, and this is being done meanwhile.
+    Preparing {
+        work: String,
+    },
+    /// For the cluster's events.
+    Notice {
+        kind: Notice,
+        message: String,
     },
     Claim(Claim),
     Sizing(Sizing),
@@ -52,6 +53,16 @@ pub enum ToAgent {
     Failed {
         cause: String,
     },
+}
+
+words! {
+    /// The events that an instance may cause.
+    Notice {
+        Restarted = "instance_restarted",
+        Seeded = "instance_seeded",
+        Restored = "instance_restored",
+        Stale = "reader_stale",
+    }
 }
 
 /// The capacity that an instance holds or wants, whichever is more. A lower claim gives the rest back.
@@ -77,6 +88,8 @@ pub struct Sizing {
     pub connections: u32,
     /// A fresh sample saw no connection.
     pub unused: bool,
+    /// What keeps it awake even so.
+    pub needed_because: Option<String>,
     pub reason: String,
 }
 

@@ -1,9 +1,11 @@
 //! What the parts say to each other. Parts upgrade one at a time, so unknown fields are ignored.
 
+pub mod charter;
 pub mod gateway;
 pub mod host;
 pub mod manager;
 pub mod peer;
+pub mod switchboard;
 
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use super::{GUESTS_PREFIX, ProviderKind, Settings, SizingMode};
+use super::{GUESTS_PREFIX, LEAST_STORAGE, ProviderKind, Settings, SizingMode};
 use crate::{Acu, Bytes, FieldError, Span, check_name};
 
 const MOST_HOSTS: u32 = 100_000;
@@ -42,6 +42,10 @@ impl Settings {
             ("moves.longest_freeze", self.moves.longest_freeze, Span(Duration::from_millis(1)), Span::seconds(2)),
             ("moves.stop_deadline", self.moves.stop_deadline, second, hour),
             ("moves.start_deadline", self.moves.start_deadline, second, day),
+            ("readers.switchover_deadline", self.readers.switchover_deadline, second, hour),
+            ("readers.failover_after", self.readers.failover_after, second, day),
+            ("readers.wait_for_reader", self.readers.wait_for_reader, second, decade),
+            ("backups.verify_every", self.backups.verify_every, second, decade),
             ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
             ("retention.events", self.retention.events, hour, decade),
             ("retention.usage", self.retention.usage, hour, decade),
@@ -75,9 +79,32 @@ impl Settings {
         if self.host.address.is_unspecified() {
             return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
         }
+        self.check_storage()?;
         self.check_fleet_size()?;
         self.check_guests()?;
         self.check_endpoints()
+    }
+
+    fn check_storage(&self) -> Result<(), FieldError> {
+        let Self { storage, backups, .. } = self;
+        within("readers.kept_log", self.readers.kept_log, Bytes::mib(32), Bytes::gib(128))?;
+        within("storage.largest_limit", storage.largest_limit, LEAST_STORAGE, Bytes::gib(16 * 1024))?;
+        within("storage.default_limit", storage.default_limit, LEAST_STORAGE, storage.largest_limit)?;
+        within("backups.at_once", backups.at_once, 1, 64)?;
+        let among_volumes = backups.directory.as_ref().zip(self.host.volumes.as_ref());
+        if among_volumes.is_some_and(|(directory, volumes)| directory.starts_with(volumes)) {
+            return Err(FieldError::new("backups.directory", "must be outside host.volumes, or it is lost with them"));
+        }
+        let Some(url) = &backups.s3_url else { return Ok(()) };
+        let path = url.strip_prefix("https://").or(url.strip_prefix("http://")).filter(|it| is_plain(it, "-_.:/[]"));
+        let has_bucket = path.and_then(|it| it.split('/').nth(1)).is_some_and(|bucket| !bucket.is_empty());
+        let rules = [
+            ("backups.s3_url", has_bucket, "must name a bucket, as https://s3.example/bucket/prefix does"),
+            ("backups.s3_url", backups.directory.is_none(), "cannot be set together with backups.directory"),
+            ("backups.s3_region", is_plain(&backups.s3_region, "-"), "must be a region, such as eu-west-1"),
+            ("backups.s3_credentials", backups.s3_credentials.is_some(), "must be set, for backups.s3_url"),
+        ];
+        rules.into_iter().find(|(_, holds, _)| !holds).map_or(Ok(()), |(key, _, rule)| Err(FieldError::new(key, rule)))
     }
 
     fn check_fleet_size(&self) -> Result<(), FieldError> {

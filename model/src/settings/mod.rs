@@ -22,6 +22,9 @@ pub struct Settings {
     pub fleet_size: FleetSize,
     pub ec2: Ec2,
     pub moves: Moves,
+    pub readers: Readers,
+    pub storage: Storage,
+    pub backups: Backups,
     pub retention: Retention,
     pub store: Store,
     /// Gateway groups, by name.
@@ -44,6 +47,9 @@ impl Default for Settings {
             fleet_size: FleetSize::default(),
             ec2: Ec2::default(),
             moves: Moves::default(),
+            readers: Readers::default(),
+            storage: Storage::default(),
+            backups: Backups::default(),
             retention: Retention::default(),
             store: Store::default(),
             endpoints: BTreeMap::from([(DEFAULT_GROUP.to_owned(), EndpointGroup::default())]),
@@ -153,6 +159,27 @@ table!(Moves {
     start_deadline: Span = Span::seconds(300),
 });
 
+table!(Readers {
+    kept_log: Bytes = Bytes::gib(1),
+    switchover_deadline: Span = Span::seconds(10),
+    failover_after: Span = Span::seconds(30),
+    wait_for_reader: Span = Span::seconds(15),
+});
+
+/// Holds an empty database of either engine.
+pub const LEAST_STORAGE: Bytes = Bytes::mib(64);
+
+table!(Storage { default_limit: Bytes = Bytes::gib(32), largest_limit: Bytes = Bytes::gib(1024) });
+
+table!(Backups {
+    directory: Option<PathBuf> = None,
+    s3_url: Option<String> = None,
+    s3_region: String = "us-east-1".to_owned(),
+    s3_credentials: Option<PathBuf> = None,
+    at_once: u32 = 2,
+    verify_every: Span = Span::days(7),
+});
+
 table!(Retention {
     deleted_volumes: Span = Span::days(7),
     events: Span = Span::days(30),
@@ -174,6 +201,7 @@ table!(Gateway {
     bind: IpAddr = Ipv4Addr::LOCALHOST.into(),
     hold_deadline: Span = Span::seconds(30),
     max_held: usize = 1000,
+    switchboard_port: u16 = 0,
 });
 
 words! {
@@ -200,6 +228,7 @@ table!(Host {
 
 table!(Engines {
     mariadb: Option<PathBuf> = None,
+    postgres: Option<Vec<PathBuf>> = None,
 });
 
 words! {

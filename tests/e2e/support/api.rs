@@ -3,7 +3,7 @@
 use reqwest::blocking::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Database, until};
+use super::{Database, MariaDb, until};
 
 #[derive(Clone)]
 pub struct Api {
@@ -90,8 +90,7 @@ impl Api {
     /// Returns as soon as the answer comes, before the engine runs.
     #[track_caller]
     pub fn create(&self, name: &str, min_acu: f64, max_acu: f64) -> Database {
-        let request = json!({"name": name, "engine": "mariadb", "min_acu": min_acu, "max_acu": max_acu});
-        Database::from_answer(&self.call("POST /v1/clusters", request).ok())
+        self.create_with(name, MariaDb, json!({"min_acu": min_acu, "max_acu": max_acu}))
     }
 
     #[track_caller]
@@ -111,7 +110,9 @@ impl Api {
     }
 
     pub fn instance(&self, database: &Database) -> Value {
-        self.cluster(database)["instances"][0].take()
+        let cluster = self.cluster(database);
+        let own = cluster["instances"].as_array().unwrap().iter().find(|it| it["id"] == database.instance);
+        own.unwrap_or_else(|| panic!("{} is not in {cluster:#}", database.instance)).clone()
     }
 
     pub fn host_of(&self, database: &Database) -> String {

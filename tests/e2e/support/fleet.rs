@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Api, Daemon, Database, Pid, eventually, given, scratch_dir, until};
+use super::{Api, Daemon, Database, Pid, Postgres, eventually, given, scratch_dir, until};
 
 /// Small enough that several loaded fleets fit on two cores.
 pub const SMALL_ACU: &str =
@@ -31,6 +32,13 @@ pub struct Fleet {
 impl Fleet {
     pub fn start(flags: &str) -> Self {
         Self::start_with(tidepool(&format!("up {SMALL_ACU} {flags}")), scratch_dir())
+    }
+
+    /// With so much CPU and I/O in an ACU that copies are quick, and only memory is a reason to grow.
+    pub fn roomy(flags: &str) -> Self {
+        let acu = "--acu-memory 512MiB --acu-cpu 8 --set acu.disk=16GiB --set acu.network=16GiB";
+        let pace = "--set scaling.shrink_after=3s --set fleet.interval=300ms";
+        Self::start_with(tidepool(&format!("up {acu} {pace} {flags}")), scratch_dir())
     }
 
     pub fn start_with(command: Command, scratch: TempDir) -> Self {
@@ -84,8 +92,11 @@ impl Fleet {
         self.up.pid().signal(Signal::SIGCONT);
     }
 
-    /// Every engine that is running on the cluster's volume.
+    /// Every engine that is running on the instance's volume. Of PostgreSQL, that is the postmaster.
     pub fn engines(&self, database: &Database) -> Vec<Pid> {
+        if database.engine == Postgres {
+            return Pid::postmasters_in(&self.volume(database).join("data"));
+        }
         let on_volume = Pid::all_under(&self.volume(database)).into_iter();
         on_volume.filter(|(_, arguments)| arguments[0].ends_with("mariadbd")).map(|(pid, _)| pid).collect()
     }
@@ -118,8 +129,14 @@ impl Fleet {
         keepers
     }
 
+    pub fn client(&self, words: &str) -> Command {
+        let mut command = tidepool(words);
+        command.env("TIDEPOOL_URL", &self.api.url).env("TIDEPOOL_TOKEN", &self.api.token);
+        command
+    }
+
     pub fn command(&self, words: &str) -> Output {
-        tidepool(words).env("TIDEPOOL_URL", &self.api.url).env("TIDEPOOL_TOKEN", &self.api.token).output().unwrap()
+        self.client(words).output().unwrap()
     }
 
     #[track_caller]
@@ -151,6 +168,9 @@ fn launch(mut command: Command, dir: &Path) -> (Daemon, Api) {
 impl Drop for Fleet {
     fn drop(&mut self) {
         drop(LogsOnFailure(self.scratch.path()));
+        if std::thread::panicking() {
+            print_state(&self.api);
+        }
     }
 }
 
@@ -160,6 +180,18 @@ impl Drop for LogsOnFailure<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
             print_logs(self.0);
+        }
+    }
+}
+
+fn print_state(api: &Api) {
+    for path in ["/v1/events?limit=60", "/v1/clusters"] {
+        let reply = Api::send(api.request(&format!("GET {path}")).timeout(Duration::from_secs(2)));
+        let mut page: Value = serde_json::from_str(&reply.text).unwrap_or_default();
+        println!("--- {path}");
+        for item in page["items"].as_array_mut().into_iter().flatten().rev().filter_map(Value::as_object_mut) {
+            item.remove("ca_certificate");
+            println!("{}", Value::from(item.clone()));
         }
     }
 }

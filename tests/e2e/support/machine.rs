@@ -1,7 +1,7 @@
 //! Processes and directories.
 
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
@@ -63,12 +63,71 @@ impl Pid {
         Group::of_process(self.0).unwrap()
     }
 
+    pub fn children(self) -> Vec<Self> {
+        let stats = procfs::process::all_processes().unwrap().flatten().filter_map(|process| process.stat().ok());
+        stats.filter(|stat| stat.ppid == self.0).map(|stat| Self(stat.pid)).collect()
+    }
+
+    /// By where they work, which their arguments need not say.
+    pub fn postmasters_in(data: &Path) -> Vec<Self> {
+        let identity = |path: &Path| path.metadata().ok().map(|it| (it.dev(), it.ino()));
+        let Some(data) = identity(data) else { return Vec::new() };
+        let is_there = |pid| identity(format!("/proc/{pid}/cwd").as_ref()) == Some(data);
+        // Its children rename themselves, but not at once.
+        let is_server = |process: &Process| {
+            process.cmdline().is_ok_and(|words| words.first().is_some_and(|first| first.ends_with("/postgres")))
+                && process.stat().is_ok_and(|stat| is_there(stat.pid) && !is_there(stat.ppid))
+        };
+        procfs::process::all_processes().unwrap().flatten().filter(is_server).map(|it| Self(it.pid)).collect()
+    }
+
     /// Every live process whose command line names something beneath `dir`, with its arguments.
     pub fn all_under(dir: &Path) -> Vec<(Self, Vec<String>)> {
         let processes = procfs::process::all_processes().unwrap().flatten();
         let described = processes.filter_map(|process| Some((Self(process.pid), process.cmdline().ok()?)));
         described.filter(|(_, words)| words.iter().any(|word| word.contains(dir.to_str().unwrap()))).collect()
     }
+}
+
+/// Processes, with their children, that are stopped until this is dropped.
+pub struct Frozen(Vec<Pid>);
+
+impl Frozen {
+    pub fn new(parents: &[Pid]) -> Self {
+        let mut all = parents.to_vec();
+        parents.iter().for_each(|parent| parent.signal(Signal::SIGSTOP));
+        all.extend(parents.iter().flat_map(|parent| parent.children()));
+        let frozen = Self(all);
+        frozen.signal(Signal::SIGSTOP);
+        frozen
+    }
+
+    /// Some may have ended.
+    pub fn signal(&self, signal: Signal) {
+        for process in &self.0 {
+            kill(nix::unistd::Pid::from_raw(process.0), signal).ok();
+        }
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        self.signal(Signal::SIGCONT);
+    }
+}
+
+/// What a group has read from disks.
+pub fn bytes_read(group: &Group) -> Bytes {
+    let files = ["io.stat", "blkio.throttle.io_service_bytes"];
+    let paths = group.directories().into_iter().flat_map(|dir| files.map(|file| dir.join(file)));
+    let texts: Vec<_> = paths.filter_map(|path| std::fs::read_to_string(path).ok()).collect();
+    assert!(!texts.is_empty(), "the kernel counts no I/O for {:?}", group.directories());
+    let read = |line: &str| {
+        let (_, rest) = line.split_once(" rbytes=").or(line.split_once(" Read "))?;
+        rest.split(' ').next()?.parse::<u64>().ok()
+    };
+    // Stacked devices each count the same bytes.
+    Bytes(texts.iter().flat_map(|text| text.lines()).filter_map(read).max().unwrap_or_default())
 }
 
 /// The kernel's own text for a group's bound on writes, on v1 or v2.

@@ -1,15 +1,24 @@
 mod api;
+mod cluster;
 mod fleet;
 mod machine;
+mod moto;
 mod sql;
+mod tools;
+mod traffic;
 
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
-pub use api::Api;
+pub use api::{Api, Reply};
 pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
-pub use machine::{Daemon, Pid, disk_limit, given, has_root, scratch_dir};
-pub use sql::{Database, Load, Session, Writer};
+pub use machine::{Daemon, Frozen, Pid, bytes_read, disk_limit, given, has_root, scratch_dir};
+pub use moto::Moto;
+pub use sql::{Database, Session};
+pub use tidepool_model::EngineKind;
+pub use tidepool_model::EngineKind::{MariaDb, Postgres};
+pub use tools::{complaint_of, output_of};
+pub use traffic::{Load, Writer};
 
 /// Far longer than anything takes. Tests do not time things; they only refuse to hang.
 fn deadline() -> Duration {

@@ -8,7 +8,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-pub use moto::{Moto, texts};
+pub use moto::texts;
 use nix::sys::signal::Signal;
 pub use script::{Call, Script, empty_listing, error};
 use serde_json::Value;

@@ -1,11 +1,6 @@
-//! moto's server on loopback, and what an operator would do in it.
+//! What an operator would do in moto's EC2.
 
-use std::path::Path;
-use std::process::Command;
-
-use nix::sys::signal::Signal;
-
-use crate::support::{Api, Daemon, until};
+use crate::support::{Api, Moto};
 
 pub const REGION: &str = "eu-west-1";
 
@@ -30,24 +25,7 @@ pub fn post(url: &str, form: String) -> (u16, String) {
     (reply.status, reply.text)
 }
 
-pub struct Moto {
-    pub url: String,
-    _server: Daemon,
-}
-
 impl Moto {
-    pub fn start(dir: &Path) -> Self {
-        let python = Path::new(env!("CARGO_TARGET_TMPDIR")).join("moto/bin/python");
-        assert!(python.exists(), "moto is missing; `make test` installs it");
-        let (mut command, log) = (Command::new(python), dir.join("moto.log"));
-        command.args(["-m", "moto.server", "-H", "127.0.0.1", "-p", "0"]).env_clear();
-        command.env("AWS_EC2_METADATA_DISABLED", "true").env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").env("HOME", dir);
-        let server = Daemon::start(&mut command, &log, Signal::SIGKILL);
-        let url = |log: &str| Some(log.split_once("Running on ")?.1.split_once('\n')?.0.trim().to_owned());
-        let log = until("moto", || std::fs::read_to_string(&log).unwrap(), |log| url(log).is_some());
-        Self { url: url(&log).unwrap(), _server: server }
-    }
-
     #[track_caller]
     pub fn call(&self, action: &str, fields: &[(&str, &str)]) -> String {
         let (status, body) =

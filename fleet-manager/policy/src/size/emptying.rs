@@ -13,6 +13,7 @@ const NOT_OURS: Rule = Rule("not_returnable", "not from the provider, or could n
 const NEEDED: Rule = Rule("needed", "larger than what is spare");
 const BUSY: Rule = Rule("moving", "takes part in a move");
 const PINNED: Rule = Rule("pinned", "has an instance that has opted out of moves, or is in no state for one");
+const KEEPS_APART: Rule = Rule("same_cluster", "without it, instances of one cluster would share a host");
 const NO_ROOM: Rule = Rule("no_room", "its instances would not fit on the others");
 const NO_DISK: Rule = Rule("no_disk_space", "its volumes would not fit on the others");
 
@@ -55,7 +56,11 @@ impl Fleet {
             chooser.weigh(index, host.id.as_str(), verdict.map(score));
         }
         let (winner, choice) = chooser.finish(|host| {
-            require([(self.others_can_take(host), NO_ROOM), (self.others_can_store(host, supply), NO_DISK)])
+            require([
+                (self.others_can_take(host), NO_ROOM),
+                (self.others_can_store(host, supply), NO_DISK),
+                (!self.keeps_kin_apart(host), KEEPS_APART),
+            ])
         });
         (winner.map(|host| self.hosts[host].id.clone()), choice)
     }

@@ -1,3 +1,4 @@
+mod kin;
 mod large_fleets;
 mod outlook;
 mod size;
@@ -6,7 +7,7 @@ use std::collections::BTreeSet;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use tidepool_model::protocol::host::Hypervisor;
+use tidepool_model::protocol::host::{Hypervisor, InstalledEngine};
 use tidepool_model::settings::{Accelerator, PolicyName, Settings};
 use tidepool_model::{Acu, Bytes, EngineKind, PerResource, Timestamp};
 
@@ -41,6 +42,7 @@ fn host(number: usize) -> Host {
         storage_domain: "shared".into(),
         failure_domain: format!("rack{number}"),
         engines: vec![EngineKind::MariaDb],
+        versions: Vec::new(),
         free_disk: Bytes::gib(100),
         hypervisor: None,
         move_bandwidth: Bytes::mib(200),
@@ -53,6 +55,7 @@ fn instance(name: &str, on: Option<usize>, acu: u32) -> Instance {
         id: name.parse().unwrap(),
         cluster: name.parse().unwrap(),
         engine: EngineKind::MariaDb,
+        version: None,
         storage_domain: on.map(|_| "shared".into()),
         host: on.map(|number| host(number).id),
         moving_to: None,
@@ -128,6 +131,20 @@ fn what_cannot_be_placed_says_which_rules_stopped_it() {
     assert_eq!(place(fleet.clone()).unwrap_err(), expected);
     fleet.hosts.reverse();
     assert_eq!(place(fleet).unwrap_err(), expected, "whichever host joined first");
+}
+
+#[test]
+fn an_instance_goes_only_to_a_host_with_its_major_version() {
+    let placed = |version: Option<&str>| {
+        let new = Instance { version: version.map(Into::into), ..instance("new", None, 1) };
+        let mut fleet = snapshot(2, [new]);
+        for (host, version) in fleet.hosts.iter_mut().zip(["10.11.6", "11.4.2"]) {
+            host.versions = vec![InstalledEngine { engine: EngineKind::MariaDb, version: version.into() }];
+        }
+        place(fleet)
+    };
+    assert_eq!([None, Some("10.11"), Some("11.4")].map(|it| placed(it).unwrap()), ["h0", "h0", "h1"]);
+    assert!(placed(Some("10.1")).unwrap_err().ends_with("lacks the cluster's major version of the engine (2)"));
 }
 
 #[test]

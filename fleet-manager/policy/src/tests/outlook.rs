@@ -176,10 +176,10 @@ fn peaks_fall_in_every_quarter_of_an_hour_that_they_touch() {
 #[test]
 fn no_preference_sends_an_instance_to_a_host_that_it_would_fill() {
     let fixed = |name, on, acu| Instance { can_converge: false, ..instance(name, Some(on), acu) };
-    let kin = Instance { cluster: "mover".parse().unwrap(), ..fixed("kin", 1, 1) };
     let eager = Instance { wanted: Acu::whole(90), max: Acu::whole(90), ..fixed("eager", 2, 70) };
-    let round = Story::new(3, [fixed("a", 0, 80), instance("mover", Some(0), 20), kin, eager]).after(2, &[]);
-    assert_eq!(moves(&round), ["mover to h1"]);
+    let mut story = Story::new(3, [fixed("a", 0, 80), instance("mover", Some(0), 20), eager]);
+    story.fleet.set_host(Host { failed_lately: true, ..story.fleet.hosts[1].clone() });
+    assert_eq!(moves(&story.after(2, &[])), ["mover to h1"]);
 }
 
 #[test]

@@ -219,3 +219,10 @@ fn no_database_is_stopped_for_a_copy_that_is_bound_to_fail_or_has_just_failed() 
         refusal(Instance { move_failed_at: failed, ..instance("a", Some(0), 4) }).contains("stops the database (1)")
     );
 }
+
+#[test]
+fn a_host_that_keeps_a_clusters_instances_apart_is_not_returned() {
+    let pair = || [instance("a", Some(0), 1), Instance { cluster: "a".parse().unwrap(), ..instance("b", Some(1), 1) }];
+    assert!(Case::of(2, pair()).emptied().unwrap_err().contains("would share a host (1)"));
+    assert_eq!(Case::of(3, pair().into_iter().chain([instance("c", Some(2), 5)])).emptied().unwrap(), "h1");
+}

@@ -143,8 +143,12 @@ impl Images {
         if RootId::of(&scratch.path().join("written")).ok() != Some(RootId::of(program)?) {
             return Err(io::Error::other(format!("{} does not fit in the guest's root", program.display())));
         }
-        let version = fs::read_to_string(self.base().join("mariadb.version"))?;
-        let engines = vec![InstalledEngine { engine: EngineKind::MariaDb, version }];
+        let installed = |engine| {
+            let version = fs::read_to_string(self.base().join(format!("{engine}.version")))?;
+            Ok(InstalledEngine { engine, version })
+        };
+        let engines =
+            [EngineKind::MariaDb, EngineKind::Postgres].into_iter().map(installed).collect::<io::Result<_>>()?;
         let image = Image { root: self.keep_root(draft, None)?, suite: self.suite.to_owned(), engines };
         image.save(&record).map(|()| image)
     }

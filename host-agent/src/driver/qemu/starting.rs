@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::fs::{OpenOptionsExt, chown};
 use std::path::Path;
 
+use tidepool_instance_manager::engine::Installation;
 use tidepool_instance_manager::{Plan, guest};
 use tidepool_model::protocol::host::{Assignment, Rules};
 use tidepool_model::{Acu, Bytes};
@@ -15,7 +16,7 @@ use tidepool_qemu::launcher::Launch;
 use tidepool_qemu::{DISK_FILE, Machine, Monitor, image, saved};
 
 use super::QemuDriver;
-use crate::driver::{Bounds, Driver};
+use crate::driver::{Bounds, Driver, release};
 
 impl QemuDriver {
     pub(super) fn restore_or_boot(
@@ -25,10 +26,7 @@ impl QemuDriver {
         capacity: Acu,
         bounds: Bounds,
     ) -> io::Result<Option<String>> {
-        let Assignment { instance, engine, .. } = assignment;
-        if !self.image.engines.iter().any(|installed| installed.engine == *engine) {
-            return Err(io::Error::other(format!("this host has no {engine}")));
-        }
+        let instance = &assignment.instance;
         // Held until the guest runs. From then on QEMU's own lock on the disk stands for it, and moves with the guest.
         let _volume_lock = self.site.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
         let volume = self.site.volumes.path(instance);
@@ -55,6 +53,8 @@ impl QemuDriver {
 
     fn boot(&self, assignment: &Assignment, rules: &Rules, capacity: Acu, bounds: Bounds) -> io::Result<Monitor> {
         let (instance, address) = (&assignment.instance, self.guest_address(assignment));
+        let engine = release(&self.image.engines, assignment.engine, assignment.version.as_deref())?;
+        let installation = Installation { engine: engine.clone(), server: guest::server(engine) };
         let disk = self.site.volumes.path(instance).join(DISK_FILE);
         if !fs::exists(&disk)? {
             format(&disk, self.volume_size).doing("create the guest's disk")?;
@@ -66,9 +66,9 @@ impl QemuDriver {
         monitor.ask_to_plug(plugged)?;
         let plan = Plan {
             volume: guest::VOLUME.into(),
-            template: Some(guest::MARIADB_TEMPLATE.into()),
+            template: Some(guest::template(assignment.engine)),
             uid: Some(guest::UID),
-            ..self.site.plan(assignment, rules, capacity, guest::MARIADB.into(), address.into())
+            ..self.site.plan(assignment, rules, capacity, installation, address.into())
         };
         plan.save_unsynced(&self.plan_record(instance))?;
         Ok(monitor)

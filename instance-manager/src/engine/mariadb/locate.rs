@@ -29,7 +29,7 @@ pub(crate) fn locate(configured: Option<&Path>) -> io::Result<Installation> {
              or a later release of one of those series, or 12"
         )));
     }
-    installer(&server)?;
+    tool(&server, "mariadb-install-db")?;
     Ok(Installation { engine: InstalledEngine { engine: EngineKind::MariaDb, version: shown }, server })
 }
 
@@ -37,11 +37,12 @@ fn search() -> Option<PathBuf> {
     tool::find("mariadbd")?.canonicalize().ok()
 }
 
-/// The installer of the same installation as `server`.
-pub(super) fn installer(server: &Path) -> io::Result<PathBuf> {
+/// A program of the same installation as `server`.
+pub(super) fn tool(server: &Path, name: &str) -> io::Result<PathBuf> {
     let prefix = server.ancestors().nth(2).unwrap_or(Path::new("/"));
-    let found = ["bin", "scripts"].map(|dir| prefix.join(dir).join("mariadb-install-db"));
-    let missing = || io::Error::other(format!("mariadb-install-db is not under {}: {REMEDY}", prefix.display()));
+    let found = ["bin", "scripts"].map(|dir| prefix.join(dir).join(name));
+    let remedy = if name == "mariadb-install-db" { REMEDY } else { "install the package mariadb-backup" };
+    let missing = || io::Error::other(format!("{name} is not under {}: {remedy}", prefix.display()));
     found.into_iter().find(|file| file.is_file()).ok_or_else(missing)
 }
 

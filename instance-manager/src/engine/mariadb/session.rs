@@ -6,36 +6,35 @@ use std::time::{Duration, Instant};
 
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
-use tidepool_model::{Acu, AcuSize, Bytes};
+use tidepool_model::Bytes;
+use tidepool_model::protocol::charter::{Duty, Progress};
 use tidepool_platform::secret;
 use tidepool_platform::state_dir::with_short_path;
-
-use super::shrink::{FREE_PAGES, PAGE_BYTES, is_loading};
-use super::{ADMIN_SECRET, ADMIN_USER, SCRATCH_DIR, SOCKET};
-use crate::Plan;
-use crate::engine::Session;
 use tidepool_sizing::{CacheStep, EngineSample};
+
+use super::SOCKET;
+use super::duty::TENANTS_SESSIONS;
+use super::shrink::{FREE_PAGES, PAGE_BYTES, is_loading};
+use crate::board::{Board, Terms};
+use crate::engine::{SCRATCH_DIR, Session, Upheaval};
+use crate::volume::{ADMIN_SECRET, ADMIN_USER};
 
 /// Longer than a stalled shrink, which gives up after 15 to 30 s.
 const ANSWER_DEADLINE: Duration = Duration::from_secs(60);
 
 const COUNTERS: &str = "SHOW GLOBAL STATUS WHERE Variable_name IN ('Bytes_received', 'Bytes_sent', \
-    'Threads_connected', 'Innodb_pages_read', 'Innodb_buffer_pool_read_ahead', 'Innodb_buffer_pool_read_requests', \
+    'Threads_connected', 'Slaves_connected', \
+    'Innodb_pages_read', 'Innodb_buffer_pool_read_ahead', 'Innodb_buffer_pool_read_requests', \
     'Innodb_buffer_pool_pages_data', 'Innodb_buffer_pool_pages_free', 'Innodb_buffer_pool_pages_old', \
     'Innodb_buffer_pool_pages_made_young', 'Innodb_buffer_pool_load_status')";
 
-/// Above any tenant's own limit, so that no number of sessions locks the instance manager out.
-pub(super) const ALL_CONNECTIONS: u64 = MOST_CONNECTIONS + 100;
-const MOST_CONNECTIONS: u64 = 5000;
-
-/// The tenant has one for each 8 MiB of the maximum, so that no shrink drops a connection.
-pub(super) fn max_connections(acu: AcuSize, max: Acu) -> u64 {
-    (acu.memory_of(max).0 / Bytes::mib(8).0).clamp(150, MOST_CONNECTIONS)
-}
-
-pub(super) struct AdminSession {
-    connection: Conn,
-    acu: AcuSize,
+pub(super) struct AdminSession<'a> {
+    pub(super) connection: Conn,
+    pub(super) board: &'a Board,
+    /// What this session has brought the engine in line with.
+    pub(super) applied: Option<Terms>,
+    /// The oldest file of the log, when it was last due to go.
+    pub(super) last_purged: Option<String>,
     pub(super) size: Bytes,
     cached: Bytes,
     pub(super) head: Option<Bytes>,
@@ -43,8 +42,9 @@ pub(super) struct AdminSession {
     thread: Option<i32>,
 }
 
-impl AdminSession {
-    pub fn open(plan: &Plan) -> io::Result<Self> {
+impl<'a> AdminSession<'a> {
+    pub fn open(board: &'a Board) -> io::Result<Self> {
+        let plan = &board.plan;
         let password = secret::read(&plan.volume.join(ADMIN_SECRET))?;
         let connection = with_short_path(&plan.volume.join(SCRATCH_DIR), SOCKET, |socket| {
             let options = OptsBuilder::new().socket(socket.to_str()).user(Some(ADMIN_USER)).pass(Some(password));
@@ -53,13 +53,17 @@ impl AdminSession {
         })?;
         let mut session = Self {
             connection,
-            acu: plan.acu,
+            board,
+            applied: None,
+            last_purged: None,
             size: Bytes::ZERO,
             cached: Bytes::ZERO,
             head: None,
             old_percent: None,
             thread: None,
         };
+        // What it does is for this instance alone, and never waits long behind a tenant.
+        session.execute("SET sql_log_bin = 0, lock_wait_timeout = 1")?;
         // The session before may have ended in the middle of a shrink.
         session.restore_cleaner()?;
         session.read_size()?;
@@ -112,7 +116,7 @@ impl AdminSession {
     }
 }
 
-impl Session for AdminSession {
+impl Session for AdminSession<'_> {
     fn warm_up(&mut self) -> io::Result<()> {
         let ordered = self.start_ordering_pages();
         self.execute("SET GLOBAL innodb_buffer_pool_load_now = ON").and(ordered)
@@ -127,6 +131,12 @@ impl Session for AdminSession {
         };
         let pages = |name| number(name).map(|pages| Bytes(pages.saturating_mul(PAGE_BYTES)));
         self.cached = pages("Innodb_buffer_pool_pages_data")?;
+        // Neither this session nor a reader's is the tenant's, and nor is a copy's.
+        let mut connections = number("Threads_connected")?.saturating_sub(1 + number("Slaves_connected")?);
+        if connections > 0 && self.board.terms().is_being_copied {
+            connections =
+                self.number(&format!("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE {TENANTS_SESSIONS}"))?;
+        }
         Ok(EngineSample {
             own_thread: self.thread,
             cache: self.size,
@@ -137,9 +147,9 @@ impl Session for AdminSession {
             reused: pages("Innodb_buffer_pool_pages_made_young")?,
             missed: pages("Innodb_pages_read")? - pages("Innodb_buffer_pool_read_ahead")?,
             network: Bytes(number("Bytes_received")? + number("Bytes_sent")?),
-            // This session is not the tenant's.
-            connections: number("Threads_connected")?.saturating_sub(1).try_into().unwrap_or(u32::MAX),
+            connections: connections.try_into().unwrap_or(u32::MAX),
             warming: status.get("Innodb_buffer_pool_load_status").is_some_and(|status| is_loading(status)),
+            paged: None,
         })
     }
 
@@ -173,12 +183,19 @@ impl Session for AdminSession {
         }
     }
 
-    fn follow_maximum(&mut self, max: Acu) -> io::Result<()> {
-        self.execute(&format!("SET GLOBAL max_user_connections = {}", max_connections(self.acu, max)))
+    fn attend(&mut self, terms: &Terms) -> io::Result<Result<Progress, Upheaval>> {
+        if terms.charter.duty == Duty::Follow && self.would_discard_commits()? {
+            return Ok(Err(Upheaval::Restart("its replication has stopped".into())));
+        }
+        self.apply(terms)?;
+        self.progress(terms)
     }
 
-    fn stop(&mut self, keep: Bytes) -> io::Result<()> {
-        self.list_at_most(keep)?;
-        self.execute("SHUTDOWN")
+    fn position(&mut self) -> io::Result<u64> {
+        self.last_number("gtid_current_pos")
+    }
+
+    fn list_hot_pages(&mut self, keep: Bytes) -> io::Result<()> {
+        self.list_at_most(keep)
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn is_loading(status: &str) -> bool {
     status.starts_with("Loading") || status.starts_with("Loaded")
 }
 
-impl AdminSession {
+impl AdminSession<'_> {
     /// Gives the size that it chose: usually `next`, and never less than `goal`.
     pub(super) fn shrink(&mut self, CacheStep { next, goal, urgent }: CacheStep) -> io::Result<Bytes> {
         // Without drift, only the first pass is safe, so it goes all the way.

@@ -1,0 +1,63 @@
+//! A reader asks its writer, again and again, where its log ends and what capacity it has.
+
+use std::io;
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use tidepool_model::protocol::charter::Duty;
+use tidepool_model::protocol::switchboard::{Knock, Pulse, Want};
+use tidepool_model::{InstanceId, Timestamp};
+use tidepool_platform::{lock, now, switchboard};
+
+use crate::board::{Board, Terms};
+use crate::control::Event;
+
+const EVERY: Duration = Duration::from_millis(250);
+const WHILE_SWITCHING: Duration = Duration::from_millis(50);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Heard {
+    pub writer: InstanceId,
+    pub asked_at: Timestamp,
+    /// `None` if the writer is paused.
+    pub pulse: Option<Pulse>,
+}
+
+/// The thread is to be unparked when the charter changes.
+pub(crate) fn spawn(board: Arc<Board>, events: SyncSender<Event>) -> io::Result<Thread> {
+    let listen = move || {
+        let mut line = None;
+        loop {
+            let (terms, asked_at) = (board.terms(), now());
+            let writer = terms.charter.writer.clone();
+            line.take_if(|(to, _)| *to != writer);
+            if terms.charter.duty != Duty::Follow {
+                line = None;
+                thread::park();
+                continue;
+            }
+            match knock(&board, &terms, &mut line) {
+                Ok(pulse) => drop(events.try_send(Event::Heard(Heard { writer, asked_at, pulse }))),
+                Err(error) => tracing::debug!(%error, "the writer does not answer"),
+            }
+            thread::park_timeout(if terms.charter.successor.is_some() { WHILE_SWITCHING } else { EVERY });
+        }
+    };
+    Ok(thread::Builder::new().name("pulses".into()).spawn(listen)?.thread().clone())
+}
+
+fn knock(board: &Board, terms: &Terms, line: &mut Option<(InstanceId, TcpStream)>) -> io::Result<Option<Pulse>> {
+    let stream = match line.take() {
+        Some((_, stream)) => Some(stream),
+        None => switchboard::dial(terms.charter.switchboard, &terms.ask_writer(Want::Pulses), PATIENCE)?,
+    };
+    let Some(stream) = stream else { return Ok(None) };
+    let is_in_use = lock(&board.live).has_clients;
+    switchboard::send(&stream, &Knock { is_in_use })?;
+    let pulse = switchboard::receive(&stream)?;
+    *line = Some((terms.charter.writer.clone(), stream));
+    Ok(Some(pulse))
+}
