@@ -63,7 +63,8 @@ pub fn write_private(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 fn replace(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
+    // A process's record is written both by itself and by its parent, and neither may take the other's draft.
+    let draft = path.with_added_extension(if durably { "new".into() } else { format!("{}.new", std::process::id()) });
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
     file.write_all(content)?;
     if durably {

@@ -49,6 +49,9 @@ impl AdminSession<'_> {
         if settings::write(self.board, terms, self.size)? {
             self.execute("SELECT pg_reload_conf()")?;
         }
+        if before.as_ref().is_some_and(|before| terms.kept_log() < before.kept_log()) {
+            self.drop_log_soon()?;
+        }
         if is_news {
             self.log_offset = logs::length(&self.board.dir.engine_log());
             if charter.duty == Duty::Write {

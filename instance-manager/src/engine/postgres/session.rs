@@ -25,6 +25,7 @@ const PAGE_BYTES: u64 = 8 << 10;
 /// The buffers are listed twice a second for each this much of them, which takes about 0.4% of a core.
 const LISTED_TWICE_A_SECOND: Bytes = Bytes::mib(32);
 const TRAFFIC_EVERY: Duration = Duration::from_millis(500);
+const SETTINGS_ARRIVE_WITHIN: Duration = Duration::from_secs(1);
 const LOADED_AT_ONCE: Bytes = Bytes::mib(1);
 /// A page cache this near its size is being evicted from.
 const FULL_SHARE: f64 = 0.8;
@@ -109,6 +110,17 @@ impl<'a> AdminSession<'a> {
 
     pub(super) fn row(&mut self, query: &str) -> io::Result<Row> {
         self.client.query_typed_one(query, &[]).map_err(failed)
+    }
+
+    /// The log is dropped only at a checkpoint, which may be slow, and which an idle engine is in no hurry to make.
+    pub(super) fn drop_log_soon(&self) -> io::Result<()> {
+        let (plan, port) = (self.board.plan.clone(), self.port);
+        let checkpoint = move || {
+            thread::sleep(SETTINGS_ARRIVE_WITHIN);
+            let made = connect(&plan, port).and_then(|mut client| client.batch_execute("CHECKPOINT").map_err(failed));
+            made.unwrap_or_else(|error| tracing::info!(%error, "the log stays until the next checkpoint"));
+        };
+        thread::Builder::new().name("checkpoint".into()).spawn(checkpoint).map(drop)
     }
 
     fn page_cache(&self) -> io::Result<Option<PageCache>> {
