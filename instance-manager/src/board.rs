@@ -49,6 +49,10 @@ pub(crate) struct Live {
     /// Of an engine that serves.
     pub port: Option<u16>,
     pub has_clients: bool,
+    /// What a reader has applied, or zero while it is not being served.
+    pub position: u64,
+    /// The most that any of a writer's readers has said it has, since this was last taken.
+    pub readers_position: u64,
     pub copies: u32,
     /// When a restart was last asked for.
     pub restarted_at: Option<Instant>,

@@ -107,6 +107,7 @@ impl Membership {
     pub fn attended(&mut self, attended: Option<Attended>) {
         self.is_in_flight = false;
         let Some(attended) = attended else { return };
+        lock(&self.board.live).position = if attended.progress.is_streaming { attended.progress.position } else { 0 };
         match attended.charter.duty {
             Duty::Write => self.lag = Lag::default(),
             _ if attended.progress.is_streaming => self.lag.reach(attended.progress.position),

@@ -174,6 +174,28 @@ fn on_mariadb_synchronous_commits_go_on_without_a_lost_reader() {
     lose_the_only_reader(MariaDb);
 }
 
+#[test]
+fn on_mariadb_an_acknowledgement_that_is_lost_holds_up_no_commit() {
+    let fleet = Fleet::roomy("--hosts 2 --host-acu 4");
+    let shop = fleet.api.running_with("shop", MariaDb, json!({"readers": 1, "synchronous": true}));
+    let (reader, mut session) = (fleet.api.wait_for_readers(&shop).remove(0), shop.connect());
+    fleet.api.wait_for_cluster(&shop, "replication to be synchronous", |it| it["pending_changes"] == json!([]));
+    session.run("CREATE TABLE kept (id INT)");
+
+    // The commit reaches the reader's socket, and the way back is cut before the reader answers.
+    let (stopped, mut observer) = (Frozen::new(&[fleet.engine(&reader)]), shop.connect());
+    std::thread::scope(|scope| {
+        let commit = scope.spawn(|| session.try_run("INSERT INTO kept VALUES (1)"));
+        eventually("the commit to wait", || observer.counter("Rpl_semi_sync_master_wait_sessions") == 1);
+        fleet.part("gateway").kill();
+        drop(stopped);
+        assert!(commit.join().unwrap().is_err());
+    });
+    until("the commit to complete", || shop.try_connect()?.try_one("SELECT COUNT(*) FROM kept"), |it| *it == Ok(1u8))
+        .ok();
+    assert_eq!(fleet.api.events(&shop, "synchronous_relaxed"), [] as [Value; 0]);
+}
+
 fn promote_by_hand(engine: EngineKind) {
     let fleet = Fleet::roomy(&format!("--hosts 2 --host-acu 4 {QUICK_TO_GIVE_UP}"));
     let shop = fleet.api.running_with("shop", engine, json!({"readers": 1}));

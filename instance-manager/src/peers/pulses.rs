@@ -55,8 +55,10 @@ fn knock(board: &Board, terms: &Terms, line: &mut Option<(InstanceId, TcpStream)
         None => switchboard::dial(terms.charter.switchboard, &terms.ask_writer(Want::Pulses), PATIENCE)?,
     };
     let Some(stream) = stream else { return Ok(None) };
-    let is_in_use = lock(&board.live).has_clients;
-    switchboard::send(&stream, &Knock { is_in_use })?;
+    let live = lock(&board.live);
+    let knock = Knock { is_in_use: live.has_clients, position: live.position };
+    drop(live);
+    switchboard::send(&stream, &knock)?;
     let pulse = switchboard::receive(&stream)?;
     *line = Some((terms.charter.writer.clone(), stream));
     Ok(Some(pulse))

@@ -50,7 +50,10 @@ impl Service {
 
     fn pulse(&self, stream: &TcpStream) -> io::Result<()> {
         loop {
-            let Knock { is_in_use } = receive(stream)?;
+            let Knock { is_in_use, position } = receive(stream)?;
+            let mut live = lock(&self.board.live);
+            live.readers_position = live.readers_position.max(position);
+            drop(live);
             if is_in_use {
                 self.events.try_send(Event::ReaderInUse).ok();
             }

@@ -44,6 +44,8 @@ pub enum Answer {
 pub struct Knock {
     /// The reader has clients, which keep the writer awake too.
     pub is_in_use: bool,
+    /// What it has applied of this writer's log.
+    pub position: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

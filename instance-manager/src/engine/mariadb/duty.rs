@@ -7,7 +7,7 @@ use mysql::Row;
 use mysql::prelude::Queryable;
 use tidepool_model::Bytes;
 use tidepool_model::protocol::charter::{Account, Charter, Duty, Progress};
-use tidepool_platform::stored;
+use tidepool_platform::{lock, stored};
 
 use super::session::AdminSession;
 use crate::board::Terms;
@@ -77,6 +77,9 @@ impl AdminSession<'_> {
         if terms.is_full || terms.is_yielding() {
             self.end_sessions(TENANTS_SESSIONS)?;
         }
+        if terms.charter.synchronous && terms.charter.duty == Duty::Write {
+            self.release_replicated_commits()?;
+        }
         self.purge_log(terms.kept_log())?;
         self.applied = Some(terms.clone());
         Ok(())
@@ -128,6 +131,21 @@ impl AdminSession<'_> {
         self.execute(&format!("SET GLOBAL rpl_semi_sync_master_enabled = {}", u8::from(wanted)))?;
         // A reader is asked for acknowledgements only if it connects afterwards.
         if wanted { self.end_sessions(READERS_SESSIONS) } else { Ok(()) }
+    }
+
+    /// An acknowledgement that is lost with its connection is never sent again, and its commit would hold up all others
+    /// for good. Interrupting that wait completes the commit, so it is done only once a reader has all of the log.
+    fn release_replicated_commits(&mut self) -> io::Result<()> {
+        let replicated = std::mem::take(&mut lock(&self.board.live).readers_position);
+        let query = "SELECT QUERY_ID FROM information_schema.PROCESSLIST WHERE STATE LIKE 'Waiting for semi-sync ACK%'";
+        let waiting: Vec<u64> = self.connection.query(query).map_err(io::Error::other)?;
+        if !waiting.is_empty() && replicated >= self.position()? {
+            for id in waiting {
+                tracing::info!("a reader has a commit that it never acknowledged");
+                self.execute(&format!("KILL QUERY ID {id}")).ok();
+            }
+        }
+        Ok(())
     }
 
     fn begin_where_copied(&mut self) -> io::Result<()> {
