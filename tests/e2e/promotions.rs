@@ -192,7 +192,7 @@ fn on_mariadb_an_acknowledgement_that_is_lost_holds_up_no_commit() {
         assert!(commit.join().unwrap().is_err());
     });
     until("the commit to complete", || shop.try_connect()?.try_one("SELECT COUNT(*) FROM kept"), |it| *it == Ok(1u8))
-        .ok();
+        .unwrap();
     assert_eq!(fleet.api.events(&shop, "synchronous_relaxed"), [] as [Value; 0]);
 }
 
