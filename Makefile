@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build build-ec2 test test-quick test-full lint bench-elastic bench-migrate bench-fleet
+.PHONY: demo build build-ec2 test test-quick test-full chaos lint bench-elastic bench-migrate bench-fleet bench-control
 
 demo:
 	scripts/setup.sh run
@@ -30,11 +30,15 @@ test-full:
 	scripts/setup.sh test
 	$(CARGO) test --locked --workspace --features ec2 -- --include-ignored
 
+chaos:
+	scripts/setup.sh test
+	CHAOS_FAULTS=$${CHAOS_FAULTS:-200} $(CARGO) test --locked --workspace --features ec2 --test machines -- --ignored --nocapture
+
 lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh
+	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh tests/machines/rig/scripts/*.sh
 
 bench-elastic:
 	scripts/setup.sh bench
@@ -47,3 +51,7 @@ bench-migrate:
 bench-fleet:
 	scripts/setup.sh run
 	$(CARGO) bench --locked --bench fleet -- $(if $(TRACE),--trace "$$TRACE") $(ARGS)
+
+bench-control:
+	scripts/setup.sh run
+	$(CARGO) bench --locked --bench control -- $(ARGS)

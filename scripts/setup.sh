@@ -90,6 +90,9 @@ if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
 fi
 if [[ $purpose == test ]]; then
     need mariadb-client command -v mariadb-dump
+    need jq command -v jq
+    need openssl command -v openssl
+    need procps test -x /bin/kill
     need python3-venv python3 -c 'import ensurepip'
 fi
 if [[ $purpose == test || $purpose == bench ]]; then

@@ -9,7 +9,7 @@ use tidepool_host_agent::machine::{self, Means};
 use tidepool_host_agent::unenforced_warning;
 use tidepool_instance_manager::engine;
 use tidepool_model::EngineKind;
-use tidepool_model::api::{Host, HostState};
+use tidepool_model::api::Host;
 use tidepool_model::settings::{DriverKind, Settings};
 use tidepool_platform::process::is_root;
 use tidepool_platform::tool;
@@ -181,9 +181,12 @@ fn memory(settings: &Settings, means: &Means) -> Finding {
 fn fleet() -> Finding {
     let hosts = Api::from_environment().and_then(|api| api.list::<Host>(&["hosts"], &[], usize::MAX));
     match hosts {
-        Ok((hosts, _)) => match hosts.iter().filter(|host| host.state == HostState::Silent).count() {
+        Ok((hosts, _)) => match hosts.iter().filter(|host| host.state.is_silent()).count() {
             0 => Finding::Ok(format!("the fleet manager answers, and its {} hosts report", hosts.len())),
-            silent => Finding::Warning(format!("{silent} of {} hosts are silent", hosts.len())),
+            silent => Finding::Warning(format!(
+                "{silent} of {} hosts are suspect, lost or fenced; see `tidepool host list`",
+                hosts.len()
+            )),
         },
         Err(error) => Finding::Warning(format!("{error:#}")),
     }

@@ -9,9 +9,11 @@ mod parts;
 mod providers;
 mod signals;
 mod simulate;
+mod state;
 mod up;
 
 use std::io::{ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -23,6 +25,9 @@ struct Arguments {
     /// Print only JSON on standard output.
     #[arg(long, global = true, display_order = 100)]
     json: bool,
+    /// The certificate authority that an https:// TIDEPOOL_URL is checked against, in place of TIDEPOOL_CA.
+    #[arg(long, global = true, display_order = 101, value_name = "FILE")]
+    ca: Option<PathBuf>,
     #[command(subcommand)]
     command: Command,
 }
@@ -46,6 +51,9 @@ enum Command {
     Image(image::Command),
     #[command(flatten)]
     Client(client::Command),
+    /// Back up, restore and move the fleet managers' own state.
+    #[command(subcommand)]
+    State(state::Command),
     /// Print the REST API's OpenAPI document.
     Openapi,
     #[command(flatten)]
@@ -53,7 +61,10 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let Arguments { json, command } = Arguments::parse();
+    let Arguments { json, ca, command } = Arguments::parse();
+    if let Some(path) = ca {
+        client::AUTHORITY.get_or_init(|| path);
+    }
     let outcome = match command {
         Command::Up(arguments) => up::run(arguments, json),
         Command::Demo => demo::run(json),
@@ -63,6 +74,7 @@ fn main() -> ExitCode {
         Command::GenerateTrace(arguments) => simulate::generate::run(&arguments, json),
         Command::Image(command) => image::run(command, json),
         Command::Client(command) => client::run(command, json),
+        Command::State(command) => state::run(command, json),
         Command::Openapi => client::output::json(&tidepool_fleet_manager::openapi()),
         Command::Part(command) => parts::run(command),
     };

@@ -3,16 +3,17 @@
 use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use tidepool_host_agent::Exit;
 use tidepool_instance_manager::{guest, launcher};
-use tidepool_model::HostId;
 use tidepool_model::settings::DEFAULT_GROUP;
-use tidepool_platform::secret;
+use tidepool_model::{GatewayId, HostId};
+use tidepool_platform::trust::Membership;
 use tracing_subscriber::EnvFilter;
 
+use crate::client::output;
 use crate::configuration::Sources;
 use crate::signals::{Stop, Stops};
 
@@ -25,6 +26,9 @@ pub enum Command {
         /// Where to serve the API.
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7400")]
         listen: SocketAddr,
+        /// Where the other fleet managers reach this one. By default, where it listens.
+        #[arg(long, value_name = "HOST:PORT")]
+        advertise: Option<String>,
         #[arg(long, hide = true)]
         local_requests: Option<PathBuf>,
     },
@@ -37,13 +41,18 @@ pub enum Command {
         /// This host's id in the fleet.
         #[arg(long)]
         id: HostId,
+        #[arg(long = tidepool_host_agent::CHECK_FLAG, hide = true)]
+        only_checks: bool,
     },
-    /// Run a gateway: a stable port for each cluster.
+    /// Run a gateway: a stable port for each cluster. SIGHUP hands its ports to the program now at its path.
     Gateway {
         #[command(flatten)]
         part: Part,
         #[command(flatten)]
         member: Member,
+        /// This gateway's id in its group.
+        #[arg(long)]
+        id: GatewayId,
         /// The gateway group whose ports it serves.
         #[arg(long, default_value = DEFAULT_GROUP)]
         group: String,
@@ -85,15 +94,21 @@ pub struct Part {
 
 #[derive(clap::Args)]
 pub struct Member {
-    /// The fleet manager's URL.
-    #[arg(long, value_name = "URL", default_value = "http://127.0.0.1:7400")]
-    fleet_manager: String,
-    /// A copy of fleet.token from the fleet manager's state directory.
+    /// Each fleet manager's URL, with commas between.
+    #[arg(long, value_name = "URL", value_delimiter = ',', default_value = "https://127.0.0.1:7400")]
+    fleet_manager: Vec<String>,
+    /// A file with a token from `tidepool token create`. It may be removed once the part has joined.
     #[arg(long, value_name = "FILE")]
-    token_file: PathBuf,
+    join_token: Option<PathBuf>,
     /// Its own port, on host.address. By default it picks one and keeps it.
     #[arg(long, default_value_t = 0, hide_default_value = true)]
     port: u16,
+}
+
+impl Member {
+    fn token(&self, dir: &Path) -> std::io::Result<Option<String>> {
+        self.join_token.as_ref().map_or(Ok(None), |file| Membership::read_token(dir, file))
+    }
 }
 
 pub fn run(command: Command) -> Result<()> {
@@ -113,42 +128,46 @@ pub fn run(command: Command) -> Result<()> {
             start_logging();
             Ok(tidepool_instance_manager::run(&dir)?)
         }
-        Command::FleetManager { part, listen, local_requests } => {
+        Command::FleetManager { part, listen, advertise, local_requests } => {
             let settings = part.sources.settings()?;
             serve(part.supervised, async |stops| {
                 let provider = crate::providers::named_by(&settings, local_requests).await?;
-                let options = tidepool_fleet_manager::Options { settings, dir: part.dir, listen, provider };
+                let options = tidepool_fleet_manager::Options { settings, dir: part.dir, listen, advertise, provider };
                 tidepool_fleet_manager::run(options, async { _ = stops.wait().await }).await
             })
         }
-        Command::HostAgent { part, member, id } => {
+        Command::HostAgent { part, member, id, only_checks } => {
             let options = tidepool_host_agent::Options {
                 settings: part.sources.settings()?,
-                fleet_token: secret::read(&member.token_file)?,
-                fleet_url: member.fleet_manager,
+                join_token: member.token(&part.dir)?,
+                fleet_urls: member.fleet_manager,
                 port: member.port,
                 dir: part.dir,
                 id,
             };
+            if only_checks {
+                return output::line(tidepool_host_agent::check(&options)?);
+            }
             let exit = async |stops: Stops| match stops.wait().await {
                 Stop::Signal => Exit::LeaveInstancesRunning,
                 Stop::Everything => Exit::StopInstances,
             };
             serve(part.supervised, async |stops| tidepool_host_agent::run(options, exit(stops)).await)
         }
-        Command::Gateway { part, member, group } => {
+        Command::Gateway { part, member, id, group } => {
             let options = tidepool_gateway::Options {
                 settings: part.sources.settings()?,
-                fleet_token: secret::read(&member.token_file)?,
-                fleet_url: member.fleet_manager,
+                join_token: member.token(&part.dir)?,
+                fleet_urls: member.fleet_manager,
                 port: member.port,
                 dir: part.dir,
+                id,
                 group,
             };
             serve(part.supervised, async |stops| {
                 tokio::select! {
                     outcome = tidepool_gateway::run(options) => outcome,
-                    _ = stops.wait() => Ok(()),
+                    _ = stops.without_hangup().wait() => Ok(()),
                 }
             })
         }

@@ -14,7 +14,8 @@ pub enum Stop {
 }
 
 pub struct Stops {
-    signals: [Signal; 4],
+    signals: [Signal; 3],
+    hangup: Option<Signal>,
     supervisor_gone: Option<oneshot::Receiver<()>>,
 }
 
@@ -29,14 +30,20 @@ impl Stops {
             });
             notice
         });
-        let [interrupt, terminate, hangup, user] =
-            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1()]
-                .map(signal);
-        Ok(Self { signals: [interrupt?, terminate?, hangup?, user?], supervisor_gone })
+        let [interrupt, terminate, user] =
+            [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::user_defined1()].map(signal);
+        let hangup = Some(signal(SignalKind::hangup())?);
+        Ok(Self { signals: [interrupt?, terminate?, user?], hangup, supervisor_gone })
+    }
+
+    /// For a part to which SIGHUP means something else.
+    pub fn without_hangup(self) -> Self {
+        Self { hangup: None, ..self }
     }
 
     pub async fn wait(self) -> Stop {
-        let [mut interrupt, mut terminate, mut hangup, mut user] = self.signals;
+        let [mut interrupt, mut terminate, mut user] = self.signals;
+        let hangup = async { self.hangup?.recv().await };
         let supervisor_gone = async {
             match self.supervisor_gone {
                 Some(notice) => drop(notice.await),
@@ -46,7 +53,7 @@ impl Stops {
         tokio::select! {
             _ = interrupt.recv() => Stop::Signal,
             _ = terminate.recv() => Stop::Signal,
-            _ = hangup.recv() => Stop::Signal,
+            Some(()) = hangup => Stop::Signal,
             _ = user.recv() => Stop::Everything,
             () = supervisor_gone => Stop::Everything,
         }

@@ -1,43 +1,70 @@
 //! Gives each cluster a certificate authority of its own, so that no tenant's engine can pass for another's.
 
+use std::collections::BTreeMap;
+
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
 use tidepool_model::ClusterId;
 use tidepool_model::protocol::charter::TlsIdentity;
-use tidepool_model::settings::Settings;
-use tidepool_platform::now;
 
-use crate::endpoints;
+use crate::manager::Manager;
 use crate::sealing::Sealer;
+use crate::state::Record;
+use crate::store::Result;
 use crate::store::certificates::{self, Certificates};
-use crate::store::clusters::{self, Cluster};
-use crate::store::events::{self, About};
-use crate::store::{Db, Result};
+use crate::store::clusters::Cluster;
+use crate::store::events::About;
 
 const LONGEST_COMMON_NAME: usize = 64;
+const RENEWED_AT_A_TIME: usize = 256;
 
-pub async fn create(db: &mut Db, sealer: &Sealer, settings: &Settings, cluster: &Cluster) -> Result<()> {
-    let issued = issue(sealer, &cluster.id, endpoints::host(settings, cluster), None).map_err(failed)?;
-    certificates::save(db, &issued).await
+pub fn create(sealer: &Sealer, cluster: &ClusterId, host: &str) -> Result<Certificates> {
+    issue(sealer, cluster, host, None).map_err(failed)
 }
 
-/// Issues a new one if the endpoint's host has changed, or the sealing key has.
-pub async fn renew(db: &mut Db, sealer: &Sealer, settings: &Settings, mut cluster: Cluster) -> Result<()> {
-    let (before, host) = (certificates::get(db, &cluster.id).await?, endpoints::host(settings, &cluster));
-    if before.host == host && unseal(sealer, &cluster.id, &before.leaf_key).is_some() {
-        return Ok(());
+/// It has an entry for each.
+pub async fn of(manager: &Manager, clusters: &[&ClusterId]) -> Result<BTreeMap<ClusterId, Certificates>> {
+    if clusters.is_empty() {
+        return Ok(BTreeMap::new());
     }
-    let issued = issue(sealer, &cluster.id, host, Some(&before)).map_err(failed)?;
+    let has_all = |found: &BTreeMap<_, _>| clusters.iter().all(|id| found.contains_key(*id));
+    let found = certificates::of(&mut *manager.replica.store.read().await?, clusters).await?;
+    if has_all(&found) {
+        return Ok(found);
+    }
+    // Only a cluster that has just been created is worth waiting for the store for.
+    Some(certificates::of(&mut *manager.read().await?, clusters).await?).filter(has_all).ok_or(sqlx::Error::RowNotFound)
+}
+
+/// Issues new ones where the endpoints' host has changed, or the sealing key has.
+pub async fn renew_misnamed(manager: &Manager) -> Result<()> {
+    for (name, group) in &manager.settings.endpoints {
+        let due = certificates::misnamed(&mut *manager.replica.store.read().await?, name, &group.host).await?;
+        for some in due.chunks(RENEWED_AT_A_TIME) {
+            for before in of(manager, &some.iter().collect::<Vec<_>>()).await?.into_values() {
+                renew(manager, &before, &group.host)?;
+            }
+            manager.flush().await?;
+        }
+    }
+    Ok(())
+}
+
+fn renew(manager: &Manager, before: &Certificates, host: &str) -> Result<()> {
+    let issued = issue(&manager.replica.sealer, &before.cluster, host, Some(before)).map_err(failed)?;
     let message = if issued.authority == before.authority {
         format!("Its endpoints have a new certificate, for {host}.")
     } else {
         "Its keys could not be unsealed, so it has a new ca_certificate, which clients must be given.".to_owned()
     };
-    certificates::save(db, &issued).await?;
-    events::record(db, now(), About::Cluster(&cluster, None), "certificate_issued", &message).await?;
-    clusters::update(db, &mut cluster).await
+    let state = &mut manager.control().state;
+    let mut cluster = Cluster::clone(state.clusters.get(&before.cluster).ok_or(sqlx::Error::RowNotFound)?);
+    state.record(Record::Certificates(issued));
+    state.event(About::Cluster(&cluster, None), "certificate_issued", &message);
+    state.put_cluster(&mut cluster);
+    Ok(())
 }
 
 pub fn identity(sealer: &Sealer, stored: &Certificates) -> Result<TlsIdentity> {
@@ -52,6 +79,11 @@ fn failed(error: rcgen::Error) -> sqlx::Error {
 
 fn unseal(sealer: &Sealer, cluster: &ClusterId, sealed: &str) -> Option<String> {
     String::from_utf8(sealer.open(cluster.as_str(), sealed)?).ok()
+}
+
+/// Far quicker to make and to use than the library's default.
+fn new_key() -> std::result::Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
 }
 
 fn named(name: &str) -> DistinguishedName {
@@ -75,12 +107,12 @@ fn issue(
     let (authority_pem, authority_key) = match kept {
         Some((pem, key)) => (pem, KeyPair::from_pem(&key)?),
         None => {
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             (authority.self_signed(&key)?.pem(), key)
         }
     };
 
-    let (mut leaf, leaf_key) = (CertificateParams::new([host.to_owned()])?, KeyPair::generate()?);
+    let (mut leaf, leaf_key) = (CertificateParams::new([host.to_owned()])?, new_key()?);
     // Older clients look for an address only here.
     leaf.distinguished_name = named(if host.len() <= LONGEST_COMMON_NAME { host } else { cluster.as_str() });
     leaf.key_usages = vec![KeyUsagePurpose::DigitalSignature];

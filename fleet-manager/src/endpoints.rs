@@ -1,35 +1,48 @@
 //! Gives each cluster its ports.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, TcpListener};
 
-use rand::seq::SliceRandom;
 use tidepool_model::settings::{EndpointGroup, Settings};
 
-use crate::store::clusters::{self, Cluster};
-use crate::store::{Db, Result};
+use crate::state::State;
+use crate::store::clusters::Cluster;
+
+/// In a group that is nearly full, the ports are then gone through in order.
+const TRIES: usize = 64;
 
 pub fn host<'a>(settings: &'a Settings, cluster: &Cluster) -> &'a str {
     settings.endpoints.get(&cluster.gateway_group).map_or("", |group| &group.host)
 }
 
 /// A gateway group and `count` free ports in it. Groups fill in the order of their names.
-pub async fn allocate(db: &mut Db, settings: &Settings, count: usize) -> Result<Option<(String, Vec<u16>)>> {
-    for name in settings.endpoints.keys() {
-        let ports = free_ports(db, settings, name, count).await?;
-        if ports.len() == count {
-            return Ok(Some((name.clone(), ports)));
-        }
-    }
-    Ok(None)
+pub fn allocate(state: &State, settings: &Settings, count: usize) -> Option<(String, Vec<u16>)> {
+    let in_group = |name: &String| Some((name.clone(), free_ports(state, settings, name, count)?));
+    settings.endpoints.keys().find_map(in_group)
 }
 
-pub async fn free_ports(db: &mut Db, settings: &Settings, name: &str, most: usize) -> Result<Vec<u16>> {
-    let Some(group) = settings.endpoints.get(name) else { return Ok(Vec::new()) };
-    let taken = clusters::ports_taken(db, name).await?;
-    let mut free: Vec<_> = (group.first_port..=group.last_port).filter(|port| !taken.contains(port)).collect();
+pub fn free_ports(state: &State, settings: &Settings, name: &str, count: usize) -> Option<Vec<u16>> {
+    let (group, none) = (settings.endpoints.get(name)?, BTreeSet::new());
+    let (taken, range) = (state.clusters.ports().get(name).unwrap_or(&none), group.first_port..=group.last_port);
+    // Clusters keep their ports when the range is changed.
+    let outside = taken.range(..group.first_port).count()
+        + taken.range(group.last_port..).filter(|it| !range.contains(it)).count();
+    if range.len() + outside < taken.len() + count {
+        return None;
+    }
     // At random, so that fleets on one machine rarely take each other's ports, even while one is stopped.
-    free.shuffle(&mut rand::rng());
-    Ok(free.into_iter().filter(|port| !is_busy_here(group, *port)).take(most).collect())
+    let tried =
+        std::iter::repeat_with(|| rand::random_range(range.clone())).take(TRIES).filter(|it| !taken.contains(it));
+    let mut in_order = taken.range(range.clone()).peekable();
+    let rest = range.clone().filter(move |port| in_order.next_if_eq(&port).is_none());
+    let mut found = Vec::new();
+    for port in tried.chain(rest).filter(|port| !is_busy_here(group, *port)) {
+        found.extend((!found.contains(&port)).then_some(port));
+        if found.len() == count {
+            return Some(found);
+        }
+    }
+    None
 }
 
 /// Only a gateway on this machine can be checked for. Any other reports a port that it cannot open.

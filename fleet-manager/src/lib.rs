@@ -3,81 +3,86 @@
 mod api;
 mod backups;
 mod certificates;
-mod charters;
-mod domains;
+mod control;
+mod delivery;
 mod endpoints;
-mod intake;
+mod fencing;
+mod ids;
+mod leadership;
 mod manager;
 mod metering;
-mod observed;
-mod orders;
 mod planning;
 mod reconcile;
+mod replica;
 mod replication;
 mod sealing;
+#[cfg(test)]
+mod simulation;
 mod sizing;
+mod state;
 mod store;
+mod term;
 
 use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use api::openapi;
+pub use store::transfer;
 use tidepool_model::settings::{Settings, SizingMode};
 use tidepool_platform::provider::Provider;
 use tidepool_platform::state_dir::StateDir;
-use tidepool_platform::{part_server, secret};
-use tokio::task::JoinSet;
+use tidepool_platform::{part_server, trust};
 
-use crate::manager::Manager;
+use crate::replica::Replica;
 
-/// In the state directory. It is made again if it is removed, and the old token then stops working.
+/// In the state directory. If it is removed, it is made again when this fleet manager next begins to lead, and the old
+/// token then stops working.
 pub const OPERATOR_TOKEN_FILE: &str = "operator.token";
-/// In the state directory. Host agents and gateways present it.
-pub const FLEET_TOKEN_FILE: &str = "fleet.token";
+/// In the state directory: what clients trust, unless `api.certificate` is set.
+pub const AUTHORITY_FILE: &str = "authority.pem";
+const SEALING_KEY_FILE: &str = "sealing.key";
+const LAST_WORDS_DEADLINE: Duration = Duration::from_secs(2);
 
 pub struct Options {
     pub dir: PathBuf,
     pub listen: SocketAddr,
+    /// Where the other fleet managers reach this one, if not at `listen`.
+    pub advertise: Option<String>,
     pub settings: Settings,
     /// The one that the settings name.
     pub provider: Option<Box<dyn Provider>>,
 }
 
 pub async fn run(
-    Options { dir, listen, settings, provider }: Options,
+    Options { dir, listen, advertise, settings, provider }: Options,
     shutdown: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    settings.check_listener("--listen", listen.ip()).map_err(io::Error::other)?;
     if settings.fleet_size.mode == SizingMode::Act && provider.is_none() {
         return Err(io::Error::other("fleet_size.mode = act needs a fleet_size.provider"));
     }
     // The port first, so that a refusal leaves no new directory behind.
     let listener = part_server::listen(listen)?;
+    let listen = listener.local_addr()?;
+    let address = replica::advertised(advertise, listen, &settings)?;
     let dir = StateDir::open(&dir)?;
     tidepool_platform::process::raise_open_file_limit();
     part_server::install_metrics();
-    let manager = Arc::new(Manager::open(dir.path(), settings).await?);
-    tracing::info!(address = %listener.local_addr()?, fleet = manager.identity.id, "fleet manager started");
+    let replica = Arc::new(Replica::open(dir.path(), settings, listen, address, provider.map(Arc::from)).await?);
+    tracing::info!(address = %listen, fleet = replica.identity.id, "fleet manager started");
 
-    let fleet_token = secret::read(&dir.path().join(FLEET_TOKEN_FILE))?;
-    let supplier = provider.map(|provider| sizing::Supplier::new(provider, fleet_token));
-    let mut loops = JoinSet::new();
-    loops.spawn(reconcile::run(manager.clone()));
-    loops.spawn(backups::run(manager.clone()));
-    loops.spawn(sizing::run(manager.clone(), supplier));
-    // Every change is one transaction, so nothing needs to finish first.
     let outcome = tokio::select! {
-        served = axum::serve(listener, api::router(manager.clone())) => served,
-        ended = loops.join_next() => Err(io::Error::other(format!("a control loop ended: {ended:?}"))),
+        failed = trust::serve(listener, replica.door(), api::front(replica.clone())) => failed.map(drop),
+        failed = leadership::run(&replica) => failed.map(drop),
+        never = replica.keep_certificates_fresh() => match never {},
         () = shutdown => Ok(()),
     };
-    loops.abort_all();
-    tokio::time::timeout(std::time::Duration::from_secs(2), manager.store.close()).await.ok();
+    let last_words = async {
+        leadership::resign(&replica).await;
+        replica.store.close().await;
+    };
+    tokio::time::timeout(LAST_WORDS_DEADLINE, last_words).await.ok();
     outcome
-}
-
-fn new_id<T: TryFrom<String, Error = String>>(prefix: &str) -> store::Result<T> {
-    format!("{prefix}_{}", secret::random_text(14)).try_into().map_err(sqlx::Error::Protocol)
 }

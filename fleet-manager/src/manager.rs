@@ -1,175 +1,336 @@
-//! What the API and the reconcilers share.
+//! What the API and the loops share during a term: the leader's `Control`, and the way from it to the store.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-use std::path::Path;
+use std::collections::HashMap;
+use std::hash::Hash;
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use tidepool_model::api::{ForecastMethod, SizeAdvice, Stuck};
-use tidepool_model::protocol::host::Rules;
+use sqlx::pool::PoolConnection;
+use sqlx::{Any, Transaction};
 use tidepool_model::settings::Settings;
-use tidepool_model::{ClusterId, HostId, InstanceId, Timestamp};
-use tidepool_platform::{lock, now, secret};
+use tidepool_model::{ClusterId, HostId, Timestamp};
+use tidepool_platform::{lock, now};
 use tokio::sync::{Notify, watch};
+use tokio::time::{sleep_until, timeout};
 
+use crate::api::Limits;
 use crate::backups::Backups;
-use crate::observed::Observed;
+use crate::control::{Bells, Control};
 use crate::planning::Plans;
-use crate::reconcile::planner::Planner;
-use crate::sealing::Sealer;
-use crate::store::identity::{self, Identity};
-use crate::store::{self, Store, Writing, clusters, hosts, tenants};
-use crate::{FLEET_TOKEN_FILE, OPERATOR_TOKEN_FILE, certificates};
+use crate::replica::Replica;
+use crate::state::{Change, Member, Record, Unstored};
+use crate::store::{Db, Result, batch, lease};
 
-/// After a start, how long the parts get to report before their silence means anything.
-const WARM_UP: Duration = Duration::from_secs(3);
-
-/// What the policy last concluded. It is worked out afresh, and so is not stored.
-#[derive(Default)]
-pub struct Verdicts {
-    pub pending: BTreeMap<InstanceId, Stuck>,
-    pub stuck: BTreeMap<HostId, Arc<Stuck>>,
-    pub ration: BTreeSet<HostId>,
-    /// When each host last turned down a new instance.
-    pub refused_at: BTreeMap<HostId, Timestamp>,
-    /// The hosts that must list their volumes before one is returned.
-    pub surveyors: BTreeSet<HostId>,
-    pub advice: Option<SizeAdvice>,
-    pub forecast: Option<ForecastMethod>,
-    pub sizing_warnings: Vec<String>,
-}
+/// Changes that come closer together than this share a transaction.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(4);
+/// The reconcilers and the hosts' journals wait for the store once the state is this many changes ahead of it.
+pub const LONGEST_BACKLOG: usize = 20_000;
 
 pub struct Manager {
-    pub settings: Settings,
-    pub identity: Identity,
-    pub store: Store,
-    pub sealer: Sealer,
-    pub operator_token_hash: String,
-    pub fleet_token_hash: String,
-    pub started_at: Timestamp,
-    /// Changes whenever some part's orders may have.
-    pub intents: watch::Sender<()>,
-    /// Changes whenever a part reports.
-    pub reports: watch::Sender<()>,
+    pub replica: Arc<Replica>,
+    pub settings: Arc<Settings>,
+    pub term: i64,
+    pub began_at: Timestamp,
     /// Wakes the reconciler.
     pub work: Notify,
     /// Wakes the sizing loop.
     pub shortage: Notify,
+    /// Each rings when some orders may have changed.
+    pub host_bells: BellPull<HostId>,
+    pub group_bells: BellPull<String>,
+    /// Each rings when a gateway of the group reports.
+    pub gateway_reports: BellPull<String>,
     pub plans: Plans,
     pub backups: Backups,
-    /// Taken after the store's writing, where both are needed.
-    pub planner: tokio::sync::Mutex<Planner>,
-    hosts_at_start: Vec<HostId>,
-    observed: Mutex<Observed>,
-    verdicts: Mutex<Verdicts>,
+    pub limits: Limits,
+    control: Mutex<Control>,
+    began: Instant,
+    is_warm: watch::Sender<bool>,
+    /// The mark that the store has reached. Absent once the term is over.
+    stored: watch::Sender<Option<u64>>,
+    has_ended: watch::Sender<bool>,
+    unstored: Notify,
+    /// One transaction at a time writes.
+    writer: tokio::sync::Mutex<()>,
+    /// When the last transaction that was committed began.
+    renewed: Mutex<Instant>,
+}
+
+pub struct BellPull<K>(Mutex<HashMap<K, watch::Sender<()>>>);
+
+impl<K: Hash + Eq + Clone> BellPull<K> {
+    fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    pub fn listen(&self, key: &K) -> watch::Receiver<()> {
+        lock(&self.0).entry(key.clone()).or_insert_with(|| watch::Sender::new(())).subscribe()
+    }
+
+    pub fn ring(&self, key: &K) {
+        let mut bells = lock(&self.0);
+        if bells.get(key).is_some_and(|bell| bell.send(()).is_err()) {
+            bells.remove(key);
+        }
+    }
+
+    fn ring_all(&self) {
+        lock(&self.0).retain(|_, bell| bell.send(()).is_ok());
+    }
+}
+
+fn term_is_over() -> sqlx::Error {
+    sqlx::Error::Protocol("this fleet manager's term is over".into())
 }
 
 impl Manager {
-    pub async fn open(dir: &Path, settings: Settings) -> io::Result<Self> {
-        let store = match &settings.store.url {
-            Some(url) => Store::open(url).await?,
-            None => Store::open_sqlite(&dir.join("fleet.db")).await?,
-        };
-        let failed = |error| io::Error::other(format!("cannot read the fleet's store: {error}"));
-        let mut db = store.write().await.map_err(failed)?;
-        let identity = identity::load_or_create(&mut db, settings.acu).await.map_err(failed)?;
-        identity.acu.check_unchanged(settings.acu).map_err(io::Error::other)?;
-        let clusters = clusters::unpurged(&mut db).await.map_err(failed)?;
-        if let Some(cluster) = clusters.iter().find(|cluster| !settings.endpoints.contains_key(&cluster.gateway_group))
-        {
-            let group = &cluster.gateway_group;
-            return Err(io::Error::other(format!(
-                "clusters have endpoints in the group `endpoints.{group}`; put it back"
-            )));
-        }
-        let sealing_key = dir.join("sealing.key");
-        if !clusters.is_empty() && !sealing_key.exists() {
-            return Err(io::Error::other(format!(
-                "{} is missing; put it back, or write a new random secret to it, which gives every cluster a new \
-                 certificate authority",
-                sealing_key.display()
-            )));
-        }
-        let sealer = Sealer::new(&secret::read_or_create(&sealing_key)?)?;
-        for cluster in clusters {
-            certificates::renew(&mut db, &sealer, &settings, cluster).await.map_err(failed)?;
-        }
-        let operator_token_hash = secret::hash(secret::read_or_create(&dir.join(OPERATOR_TOKEN_FILE))?);
-        tenants::set_operator_token(&mut db, &operator_token_hash, now()).await.map_err(failed)?;
-        let hosts_at_start = hosts::all(&mut db).await.map_err(failed)?.into_iter().map(|host| host.id).collect();
-        db.commit().await.map_err(failed)?;
-        Ok(Self {
-            observed: Mutex::new(Observed::new(*settings.fleet.silent_after)),
-            verdicts: Mutex::default(),
-            backups: Backups::new(&settings.backups, &identity.id)?,
-            planner: Planner::new(&settings).into(),
-            settings,
-            identity,
-            store,
-            sealer,
-            operator_token_hash,
-            fleet_token_hash: secret::hash(secret::read_or_create(&dir.join(FLEET_TOKEN_FILE))?),
-            started_at: now(),
-            intents: watch::Sender::new(()),
-            reports: watch::Sender::new(()),
+    pub fn new(replica: Arc<Replica>, control: Control) -> Self {
+        Self {
+            settings: replica.settings.clone(),
+            term: control.term,
+            began_at: control.now(),
             work: Notify::new(),
             shortage: Notify::new(),
+            host_bells: BellPull::new(),
+            group_bells: BellPull::new(),
+            gateway_reports: BellPull::new(),
             plans: Plans::default(),
-            hosts_at_start,
-        })
+            backups: Backups::new(replica.shelf.clone()),
+            limits: Limits::new(&replica.settings.api),
+            control: Mutex::new(control),
+            began: Instant::now(),
+            is_warm: watch::Sender::new(false),
+            stored: watch::Sender::new(Some(0)),
+            has_ended: watch::Sender::new(false),
+            unstored: Notify::new(),
+            writer: tokio::sync::Mutex::new(()),
+            renewed: Mutex::new(Instant::now()),
+            replica,
+        }
     }
 
-    pub fn observed(&self) -> MutexGuard<'_, Observed> {
-        lock(&self.observed)
+    /// Everything else waits meanwhile, so it is held for well under a millisecond where that can be done.
+    pub fn control(&self) -> Held<'_> {
+        let mut control = lock(&self.control);
+        control.tick(now(), self.began.elapsed());
+        Held { manager: self, control }
     }
 
-    /// Taken after `observed`, where both are needed.
-    pub fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
-        lock(&self.verdicts)
-    }
-
-    /// Stores a change of intent, and tells those who act on it.
-    pub async fn commit(&self, db: Writing<'_>) -> store::Result<()> {
-        db.commit().await?;
-        self.intents.send_replace(());
-        self.work.notify_one();
-        Ok(())
+    /// Visits the instances, oldest first, for as long as `visit` says to go on. It lets others in between.
+    pub async fn each_member(&self, mut visit: impl FnMut(&Control, &Member) -> bool) {
+        const AT_A_TIME: usize = 500;
+        let mut after = Some(0);
+        while let Some(seq) = after.take() {
+            {
+                let control = self.control();
+                for member in control.state.clusters.members_after(seq).take(AT_A_TIME) {
+                    if !visit(&control, member) {
+                        return;
+                    }
+                    after = Some(member.instance.seq);
+                }
+            }
+            tokio::task::yield_now().await;
+        }
     }
 
     /// What a cluster's instances prove themselves with, to each other and to the switchboard.
     pub fn cluster_secret(&self, cluster: &ClusterId) -> String {
-        self.sealer.derive(cluster.as_str())
+        self.replica.sealer.derive(cluster.as_str())
     }
 
-    pub fn rules(&self) -> Rules {
-        let Settings { scaling, fleet, moves, .. } = self.settings.clone();
-        Rules { acu: self.identity.acu, scaling, fleet, moves, first_uid: self.identity.first_uid }
-    }
-
-    /// Whether the parts have had their chance to report since this process started.
     pub fn is_warm(&self) -> bool {
-        let observed = self.observed();
-        let hosts = || self.hosts_at_start.iter().all(|host| observed.host(host).is_some());
-        let gateways = || self.settings.endpoints.keys().all(|group| observed.gateway(group).is_some());
-        self.hosts_at_start.is_empty() || now().since(self.started_at) >= WARM_UP || (hosts() && gateways())
+        *self.is_warm.borrow()
     }
 
+    /// Returns once the parts have had their chance to report in this term, or that is over.
     pub async fn warmed_up(&self) {
-        self.wait_for_reports(WARM_UP, || self.is_warm()).await;
+        if !self.is_warm() {
+            let mut is_warm = self.is_warm.subscribe();
+            tokio::select! {
+                _ = is_warm.wait_for(|is_warm| *is_warm) => {}
+                () = self.ended() => {}
+            }
+        }
     }
 
-    /// More patient, since a host that is only slow to report must not be replaced. A new fleet waits for its first.
-    pub async fn heard_from_hosts(&self) {
-        let has_reported = |host| self.observed().host(host).is_some();
-        let all_have = || !self.hosts_at_start.is_empty() && self.hosts_at_start.iter().all(has_reported);
-        self.wait_for_reports(*self.settings.fleet.silent_after, all_have).await;
+    /// If not, another may be leading, and this one acts on nothing until it knows.
+    pub fn holds_lease(&self) -> bool {
+        let is_fresh = !self.replica.store.is_shared || lock(&self.renewed).elapsed() < *self.settings.store.lease;
+        is_fresh && !*self.has_ended.borrow()
     }
 
-    /// Returns once `condition` holds, or at the deadline.
-    pub async fn wait_for_reports(&self, deadline: Duration, condition: impl Fn() -> bool) {
-        let mut reports = self.reports.subscribe();
-        let holds = async { while !condition() && reports.changed().await.is_ok() {} };
-        tokio::time::timeout(deadline, holds).await.ok();
+    pub fn end(&self) {
+        self.has_ended.send_replace(true);
+        self.stored.send_replace(None);
+    }
+
+    pub async fn ended(&self) {
+        self.has_ended.subscribe().wait_for(|has_ended| *has_ended).await.ok();
+    }
+
+    /// Returns once the changes up to this mark are in the store. After an error they may or may not be.
+    pub async fn stored(&self, mark: u64) -> Result<()> {
+        let mut stored = self.stored.subscribe();
+        let reached = stored.wait_for(|reached| reached.is_none_or(|reached| reached >= mark)).await;
+        reached.ok().and_then(|reached| *reached).map(drop).ok_or_else(term_is_over)
+    }
+
+    pub async fn all_stored(&self) -> Result<()> {
+        let mark = self.control().state.mark();
+        self.stored(mark).await
+    }
+
+    /// For a history, with all that has happened so far.
+    pub async fn read(&self) -> Result<PoolConnection<Any>> {
+        self.all_stored().await?;
+        self.replica.store.read().await
+    }
+
+    /// For what is only in the store. Committing it also stores the changes that have been made to the state.
+    pub async fn write(&self) -> Result<Writing<'_>> {
+        let (turn, began) = (self.writer.lock().await, Instant::now());
+        let transaction = self.or_end(async {
+            let mut transaction = self.replica.store.begin().await?;
+            let is_held = !*self.has_ended.borrow() && lease::renew(&mut transaction, self.term).await?;
+            is_held.then_some(transaction).ok_or_else(term_is_over)
+        });
+        Ok(Writing { transaction: transaction.await?, manager: self, began, _turn: turn })
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        self.write().await?.commit().await
+    }
+
+    /// Each transaction also renews the lease.
+    pub async fn keep_storing(self: Arc<Self>) {
+        let quiet = if self.replica.store.is_shared { *self.settings.store.lease / 4 } else { Duration::MAX };
+        loop {
+            timeout(quiet, self.unstored.notified()).await.ok();
+            let next = Instant::now() + BETWEEN_BATCHES;
+            // Another's transaction may hang with the turn.
+            if self.or_end(self.flush()).await.is_err() {
+                return;
+            }
+            sleep_until(next.into()).await;
+        }
+    }
+
+    /// The state in memory is ahead of the store, so the term cannot outlast a write that fails or is abandoned.
+    async fn or_end<T>(&self, writing: impl Future<Output = Result<T>>) -> Result<T> {
+        struct Unfinished<'a>(Option<&'a Manager>);
+        impl Drop for Unfinished<'_> {
+            fn drop(&mut self) {
+                self.0.inspect(|manager| manager.end());
+            }
+        }
+        let mut unfinished = Unfinished(Some(self));
+        let deadline = if self.replica.store.is_shared { *self.settings.store.lease * 2 } else { Duration::MAX };
+        let outcome = timeout(deadline, writing).await.unwrap_or(Err(sqlx::Error::PoolTimedOut));
+        match &outcome {
+            Ok(_) => unfinished.0 = None,
+            Err(error) if !*self.has_ended.borrow() => tracing::error!(%error, "cannot write to the store"),
+            Err(_) => {}
+        }
+        outcome
+    }
+}
+
+/// Letting go of it wakes whoever has something to do.
+pub struct Held<'a> {
+    manager: &'a Manager,
+    control: MutexGuard<'a, Control>,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        let Self { manager, control } = self;
+        // Half of a change must never be stored.
+        if std::thread::panicking() {
+            return manager.end();
+        }
+        control.settle();
+        let Bells { hosts, groups, every_part, sizing } = std::mem::take(&mut control.bells);
+        hosts.iter().for_each(|host| manager.host_bells.ring(host));
+        groups.iter().for_each(|group| manager.group_bells.ring(group));
+        if every_part {
+            manager.host_bells.ring_all();
+            manager.group_bells.ring_all();
+        }
+        let due = [
+            (sizing, &manager.shortage),
+            (control.state.backlog() > 0, &manager.unstored),
+            (control.is_warm() && !control.state.hosts.are_recounting() && !control.agenda.is_empty(), &manager.work),
+        ];
+        due.into_iter().filter(|(is_due, _)| *is_due).for_each(|(_, bell)| bell.notify_one());
+        if control.is_warm() != manager.is_warm() {
+            manager.is_warm.send_replace(true);
+        }
+    }
+}
+
+impl Deref for Held<'_> {
+    type Target = Control;
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
+impl DerefMut for Held<'_> {
+    fn deref_mut(&mut self) -> &mut Control {
+        &mut self.control
+    }
+}
+
+/// The one transaction that may write. Dropping it undoes only what was written to it directly.
+pub struct Writing<'a> {
+    manager: &'a Manager,
+    transaction: Transaction<'static, Any>,
+    began: Instant,
+    _turn: tokio::sync::MutexGuard<'a, ()>,
+}
+
+impl Writing<'_> {
+    pub async fn commit(self) -> Result<()> {
+        let Self { manager, mut transaction, began, _turn } = self;
+        let Unstored { changes, last_number, mark } = manager.control().state.take_unstored();
+        if *manager.has_ended.borrow() {
+            return Err(term_is_over());
+        }
+        metrics::counter!("tidepool_store_batches_total").increment(1);
+        metrics::counter!("tidepool_store_rows_total").increment(changes.len() as u64);
+        changes.iter().for_each(log);
+        let committing = async {
+            batch::write(&mut transaction, changes).await?;
+            lease::save_last_number(&mut transaction, last_number).await?;
+            transaction.commit().await
+        };
+        manager.or_end(committing).await?;
+        *lock(&manager.renewed) = began;
+        manager.stored.send_modify(|stored| *stored = stored.map(|_| mark));
+        Ok(())
+    }
+}
+
+fn log(change: &Change) {
+    if let Change::Record(record) = change
+        && let Record::Event(entry) = &**record
+    {
+        let (event, cluster) = (&entry.shown, entry.shown.cluster.as_ref().map(ClusterId::as_str));
+        tracing::info!(kind = event.kind, cluster, host = event.host.as_ref().map(HostId::as_str), "{}", event.message);
+    }
+}
+
+impl Deref for Writing<'_> {
+    type Target = Db;
+    fn deref(&self) -> &Db {
+        &self.transaction
+    }
+}
+
+impl DerefMut for Writing<'_> {
+    fn deref_mut(&mut self) -> &mut Db {
+        &mut self.transaction
     }
 }

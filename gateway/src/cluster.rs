@@ -1,16 +1,16 @@
 //! One cluster: its route, and a lease on each of its instances.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use tidepool_model::protocol::gateway::{Route, Service, Target};
 use tidepool_model::{ClusterId, EngineKind, InstanceId, settings};
 use tokio::sync::{Notify, watch};
 
+use crate::agents::Agents;
 use crate::count::Count;
 use crate::dialer::Dialer;
-use crate::lease::{Agents, Lease};
+use crate::lease::Lease;
 
 /// Which of a cluster's ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub enum Side {
 }
 
 pub struct View {
-    pub route: Route,
+    pub route: Arc<Route>,
     /// One for each target, in their order.
     pub leases: Vec<Arc<Lease>>,
 }
@@ -33,6 +33,15 @@ impl View {
     pub fn readers(&self) -> impl Iterator<Item = (&Target, &Arc<Lease>)> {
         self.route.targets.iter().zip(&self.leases).filter(|(target, _)| target.instance != self.route.writer)
     }
+}
+
+/// What a gateway's clusters have in common.
+pub struct Common {
+    pub settings: settings::Gateway,
+    pub agents: Agents,
+    pub dialer: Arc<Dialer>,
+    /// The routes may be out of date.
+    pub is_cut_off: AtomicBool,
 }
 
 pub struct Cluster {
@@ -49,26 +58,26 @@ pub struct Cluster {
     pub turn: AtomicUsize,
     /// A route or an agent's answer has come.
     pub news: Arc<Notify>,
-    agents: Arc<Agents>,
+    pub common: Arc<Common>,
     /// Absent once the cluster is deleted.
     view: watch::Sender<Option<Arc<View>>>,
 }
 
 impl Cluster {
     /// It serves nobody before `reroute`.
-    pub fn new(route: &Route, settings: settings::Gateway, agents: Arc<Agents>, dialer: Arc<Dialer>) -> Self {
+    pub fn new(route: &Route, common: Arc<Common>) -> Self {
         Self {
             id: route.cluster.clone(),
             engine: route.engine,
-            settings,
-            dialer,
+            settings: common.settings.clone(),
+            dialer: common.dialer.clone(),
             open: Count::default(),
             held: Count::default(),
             negotiating: Count::default(),
             switched: Count::default(),
             turn: AtomicUsize::new(0),
             news: Arc::default(),
-            agents,
+            common,
             view: watch::Sender::new(None),
         }
     }
@@ -77,11 +86,11 @@ impl Cluster {
         self.view.borrow().clone()
     }
 
-    pub fn via(&self) -> Vec<Ipv4Addr> {
-        self.view().map(|view| view.route.via.clone()).unwrap_or_default()
+    pub fn route(&self) -> Option<Arc<Route>> {
+        self.view.borrow().as_ref().map(|view| view.route.clone())
     }
 
-    pub fn reroute(&self, route: Route) {
+    pub fn reroute(&self, route: Arc<Route>) {
         let before = self.view();
         let before = before.as_deref();
         if before.is_some_and(|view| view.route == route) {
@@ -92,10 +101,10 @@ impl Cluster {
             let is_writer = target.instance == route.writer;
             match before.and_then(|view| view.lease(&target.instance)) {
                 Some(lease) => {
-                    lease.follow(target, is_writer, is_promotion);
+                    lease.follow(target, is_writer, is_promotion, &self.common.agents);
                     lease.clone()
                 }
-                None => Arc::new(Lease::new(target, is_writer, self.agents.clone(), self.news.clone())),
+                None => Arc::new(Lease::new(target, is_writer, &self.common.agents, self.news.clone())),
             }
         };
         let leases = route.targets.iter().map(lease).collect();

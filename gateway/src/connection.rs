@@ -55,7 +55,7 @@ pub fn count(outcome: &'static str) {
 }
 
 /// Either side may reset its connection, which is no fault of ours.
-pub async fn splice(one: &mut TcpStream, other: &mut TcpStream, cut: impl Future<Output = ()>) {
+async fn splice(one: &mut TcpStream, other: &mut TcpStream, cut: impl Future<Output = ()>) {
     tokio::select! {
         biased;
         () = cut => {}

@@ -1,8 +1,9 @@
 //! Connects to engines, wherever they are.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use socket2::{SockRef, TcpKeepalive};
@@ -14,6 +15,8 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
+
+use crate::accepting::Spare;
 
 /// A guest or a host that has gone refuses nothing, so its agent must be asked again.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(2);
@@ -46,7 +49,7 @@ impl Dialer {
         self.guests.as_ref().map(|(overlay, _)| overlay.local)
     }
 
-    pub fn reach(&self, hosts: Vec<Ipv4Addr>) -> io::Result<()> {
+    pub fn reach(&self, hosts: BTreeSet<Ipv4Addr>) -> io::Result<()> {
         match &self.guests {
             Some((overlay, _)) => overlay.reach(hosts),
             None if hosts.is_empty() => Ok(()),
@@ -55,12 +58,15 @@ impl Dialer {
     }
 
     /// In the guests' network, if it has joined that. It keeps the port of the last run if that is free.
-    pub fn listen_for_guests(&self, before: Option<u16>) -> io::Result<Option<TcpListener>> {
+    pub fn listen_for_guests(&self, before: Option<u16>, spare: &mut Spare) -> io::Result<Option<Arc<TcpListener>>> {
         let Some((overlay, _)) = &self.guests else { return Ok(None) };
         let (address, runtime) = (overlay.addresses.gateway(overlay.local), Handle::current());
+        if let Some(listener) = before.and_then(|port| spare.take((address, port).into())) {
+            return Ok(Some(listener));
+        }
         overlay.namespace.inside(|| {
             let _runtime = runtime.enter();
-            listen_on_a_guests_port(address, before).map(Some)
+            listen_on_a_guests_port(address, before).map(Arc::new).map(Some)
         })
     }
 

@@ -4,40 +4,22 @@
 //! and after that only if the agent does not answer. Calls run in the background, so that any number of connections
 //! make one request, and a silent agent delays nobody who can use another instance.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tidepool_model::InstanceId;
 use tidepool_model::protocol::gateway::{ADDRESS_LEASE, Addresses, Call, Cause, Reach, Service, Target};
-use tidepool_platform::fleet_link::internal_client;
 use tidepool_platform::lock;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
+
+use crate::agents::{Agents, Line};
 
 /// Longer than an agent waits for an engine before it answers.
 const AGENT_DEADLINE: Duration = Duration::from_secs(2);
 /// For an address that is already known.
 pub const CONFIRM_DEADLINE: Duration = Duration::from_millis(200);
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
-
-pub struct Agents {
-    client: reqwest::Client,
-    token: String,
-}
-
-impl Agents {
-    pub fn new(token: String) -> io::Result<Self> {
-        Ok(Self { client: internal_client()?, token })
-    }
-
-    async fn ask(&self, agent: SocketAddr, of: &InstanceId, call: &Call, deadline: Duration) -> reqwest::Result<Reach> {
-        let url = format!("http://{agent}/internal/v1/instances/{of}/address");
-        let response = self.client.post(url).bearer_auth(&self.token).json(call).timeout(deadline).send().await?;
-        response.error_for_status()?.json().await
-    }
-}
 
 /// The calls of one kind.
 #[derive(Default)]
@@ -47,10 +29,13 @@ struct Calls {
 }
 
 struct Known {
-    target: Target,
+    line: Option<Arc<Line>>,
+    reported: Option<Reach>,
     is_writer: bool,
     reach: Reach,
     is_silent: bool,
+    /// Its agent's last answer, which silence does not undo.
+    was_seen_writing: bool,
     /// An answer to a call from an earlier one is dropped.
     generation: u64,
     /// Kept apart, since only a call with a cause holds off a pause for the length of a lease.
@@ -82,47 +67,51 @@ pub struct Sight {
 
 pub struct Lease {
     pub instance: InstanceId,
-    agents: Arc<Agents>,
     /// The cluster's. It hears of each call that ends.
     news: Arc<Notify>,
     known: Mutex<Known>,
 }
 
 impl Lease {
-    pub fn new(target: &Target, is_writer: bool, agents: Arc<Agents>, news: Arc<Notify>) -> Self {
+    pub fn new(target: &Target, is_writer: bool, agents: &Agents, news: Arc<Notify>) -> Self {
         let known = Known {
-            target: target.clone(),
+            line: target.agent.as_ref().map(|agent| agents.line(agent)),
+            reported: target.reported.clone(),
             is_writer,
             reach: target.reported.clone().unwrap_or_default(),
             is_silent: false,
+            was_seen_writing: false,
             generation: 0,
             quiet: Calls::default(),
             waking: Calls::default(),
             doubted_at: None,
             has_followed_writer: false,
         };
-        Self { instance: target.instance.clone(), agents, news, known: Mutex::new(known) }
+        Self { instance: target.instance.clone(), news, known: Mutex::new(known) }
     }
 
     /// Around a promotion, what an instance served a moment ago says nothing.
-    pub fn follow(&self, target: &Target, is_writer: bool, is_promotion: bool) {
+    pub fn follow(&self, target: &Target, is_writer: bool, is_promotion: bool, agents: &Agents) {
         let mut known = lock(&self.known);
-        let has_moved = target.agent != known.target.agent;
-        let is_news = has_moved || (target.reported.is_some() && target.reported != known.target.reported);
+        let has_moved = target.agent.as_ref() != known.line.as_ref().map(|line| &line.agent);
+        if has_moved {
+            known.line = target.agent.as_ref().map(|agent| agents.line(agent));
+        }
+        let is_news = has_moved || (target.reported.is_some() && target.reported != known.reported);
         if is_news {
             (known.reach, known.is_silent) = (target.reported.clone().unwrap_or_default(), false);
         }
         if is_news || is_promotion {
             known.generation += 1;
-            (known.quiet, known.waking) = Default::default();
+            (known.quiet, known.waking, known.was_seen_writing) = Default::default();
         }
-        (known.target, known.is_writer) = (target.clone(), is_writer);
+        (known.reported, known.is_writer) = (target.reported.clone(), is_writer);
     }
 
     /// Wakes it, or keeps it awake, with one call for each lease.
     pub fn sight(self: &Arc<Self>, cause: Cause) -> Sight {
         let mut known = lock(&self.known);
-        if known.target.agent.is_none() {
+        if known.line.is_none() {
             return Sight { reach: Reach::default(), is_trusted: true, is_silent: true };
         }
         let is_trusted = known.trusts(known.waking.ended_at);
@@ -153,7 +142,7 @@ impl Lease {
             {
                 let mut known = lock(&self.known);
                 let answered_at = known.quiet.ended_at.max(known.waking.ended_at);
-                if known.target.agent.is_none() {
+                if known.line.is_none() {
                     return Reach::default();
                 } else if known.trusts(answered_at) && (known.reach.addresses.is_some() || answered_at >= began) {
                     return known.reach.clone();
@@ -162,6 +151,16 @@ impl Lease {
             }
             news.await;
         }
+    }
+
+    /// Whether its agent says that it writes, or has yet to answer. A silent one holds nobody up. It wakes nothing.
+    pub fn may_be_a_writer(self: &Arc<Self>) -> bool {
+        let mut known = lock(&self.known);
+        let is_trusted = known.trusts(known.quiet.ended_at.max(known.waking.ended_at));
+        if !is_trusted {
+            self.call(&mut known, None);
+        }
+        known.was_seen_writing || (known.line.is_some() && !is_trusted && !known.is_silent)
     }
 
     /// Waits for as long as it takes.
@@ -190,7 +189,7 @@ impl Lease {
     }
 
     fn call(self: &Arc<Self>, known: &mut Known, cause: Option<Cause>) {
-        let Some(agent) = known.target.agent else { return };
+        let Some(line) = known.line.clone() else { return };
         if std::mem::replace(&mut known.calls(cause).is_under_way, true) {
             return;
         }
@@ -209,8 +208,7 @@ impl Lease {
             if let Some(due) = due {
                 sleep_until(due).await;
             }
-            let answer = lease.agents.ask(agent, &lease.instance, &call, deadline).await;
-            lease.take_in(generation, cause, answer.ok());
+            lease.take_in(generation, cause, line.ask(&lease.instance, &call, deadline).await);
         });
     }
 
@@ -220,6 +218,7 @@ impl Lease {
             *known.calls(cause) = Calls { is_under_way: false, ended_at: Some(Instant::now()) };
             known.is_silent = answer.is_none();
             if let Some(reach) = answer {
+                known.was_seen_writing = matches!(reach.service, Service::Writes | Service::Full(_));
                 known.reach = reach;
             }
         }

@@ -80,11 +80,15 @@ impl<'a> Search<'a> {
                 Readers::None => {}
             }
         }
+        // A gateway that is cut off hears of no promotion, and the old writer's host may be cut off with it. Counting
+        // asks every reader at once.
+        let has_rival = self.cluster.common.is_cut_off.load(Ordering::Relaxed)
+            && view.readers().filter(|(_, lease)| lease.may_be_a_writer()).count() > 0;
         let Some((lease, Sight { reach, is_trusted: true, .. })) = writer.filter(|_| !view.route.holds) else {
             return Ok(None);
         };
         match reach {
-            Reach { service: Service::Writes, addresses: Some(addresses) } => {
+            Reach { service: Service::Writes, addresses: Some(addresses) } if !has_rival => {
                 Ok(Some(Pick { lease: lease.clone(), addresses, is_writer: true }))
             }
             Reach { service: Service::Full(limit), .. } => Err(Refusal::StorageFull(limit)),

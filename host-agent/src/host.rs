@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::gateway::{Cause, Reach};
-use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Orders, Rules};
+use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Intent, Orders, Rules};
 use tidepool_model::{Acu, Bytes, InstanceId, Span};
-use tidepool_platform::now;
+use tidepool_platform::{lock, now};
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::driver::Driver;
@@ -34,6 +34,14 @@ pub struct Order {
     pub shutting_down: bool,
 }
 
+impl Order {
+    /// Whether the instance is still to come by this passage.
+    pub fn awaits(&self, passage: i64) -> bool {
+        let reserving = self.assignment.as_ref().filter(|it| it.intent == Intent::Reserve);
+        reserving.and_then(|it| it.passage.as_ref()).is_some_and(|it| it.number == passage)
+    }
+}
+
 /// What an owner task shows of itself.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Status {
@@ -49,7 +57,7 @@ impl Status {
         self.report.as_ref().map(|report| report.reach.clone()).unwrap_or_default()
     }
 
-    /// A paused instance's report stands for long.
+    /// With `unused_for`, which grows while the rest stands.
     pub fn present_report(&self) -> Option<InstanceReport> {
         let unused_for = Span(self.used_at?.elapsed());
         self.report.clone().map(|report| InstanceReport { unused_for, ..report })
@@ -100,6 +108,10 @@ pub struct Host {
     /// Something has changed that the fleet manager should hear of soon.
     pub news: Notify,
     pub report_taken: Notify,
+    /// Why the agent has not done as `Orders::upgrade` says.
+    pub cannot_upgrade: Mutex<Option<String>>,
+    /// Held while orders are handed out. Once it is false, none are.
+    takes_orders: Mutex<bool>,
     books: Mutex<Books>,
     unsettled: Notify,
     started: Instant,
@@ -136,6 +148,8 @@ impl Host {
             orders_stored: AtomicBool::new(true),
             news: Notify::new(),
             report_taken: Notify::new(),
+            cannot_upgrade: Mutex::default(),
+            takes_orders: Mutex::new(true),
             books: Mutex::new(Books {
                 ledger,
                 journal,
@@ -151,7 +165,7 @@ impl Host {
     }
 
     pub fn books(&self) -> MutexGuard<'_, Books> {
-        tidepool_platform::lock(&self.books)
+        lock(&self.books)
     }
 
     /// Uses the journal, brought up to the present.
@@ -173,17 +187,37 @@ impl Host {
     }
 
     pub fn follow(self: &Arc<Self>, orders: Versioned<Orders>) {
-        self.distribute(&orders.content, Vec::new());
         self.orders.send_replace(orders);
+        self.follow_again();
     }
 
+    /// Undoes any change that was made to the slots' orders here.
+    pub fn follow_again(self: &Arc<Self>) {
+        let takes_orders = lock(&self.takes_orders);
+        if *takes_orders {
+            let orders = self.orders.borrow().content.clone();
+            self.distribute(&orders, Vec::new());
+        }
+    }
+
+    /// The fleet has an instance stopped before it takes it off a host, unless the host was fenced. So one that is not
+    /// listed may be another's by now, and is killed, since a clean stop would write to its volume. That is done here,
+    /// because its owner task may be waiting for storage that no longer answers.
     fn distribute(self: &Arc<Self>, orders: &Orders, leftovers: Vec<InstanceId>) {
+        for unlisted in self.hand_out(orders, leftovers) {
+            self.driver.kill(&unlisted);
+        }
+    }
+
+    /// Gives the instances that are not listed.
+    fn hand_out(self: &Arc<Self>, orders: &Orders, leftovers: Vec<InstanceId>) -> Vec<InstanceId> {
         let mut books = self.books();
         books.ledger.follow(orders.rules.clone(), orders.ration);
         let rules = Arc::new(orders.rules.clone());
         let mut assignments: BTreeMap<_, _> =
             books.slots.keys().cloned().chain(leftovers).map(|id| (id, None)).collect();
         assignments.extend(orders.assignments.iter().map(|given| (given.instance.clone(), Some(given.clone()))));
+        let unlisted = assignments.iter().filter(|(_, given)| given.is_none()).map(|(id, _)| id.clone()).collect();
         for (id, assignment) in assignments {
             let order = Order { assignment, rules: rules.clone(), shutting_down: false };
             match books.slots.get(&id) {
@@ -192,6 +226,7 @@ impl Host {
                 None => drop(books.slots.insert(id.clone(), instance::spawn(self.clone(), id, order))),
             }
         }
+        unlisted
     }
 
     /// Changes the ledger, and passes on any room that this makes or asks for.
@@ -217,6 +252,7 @@ impl Host {
 
     /// Stops every instance cleanly, all at once.
     pub async fn shut_down(&self) {
+        *lock(&self.takes_orders) = false;
         let stop = |slot: &Slot| {
             slot.order.send_modify(|order| order.shutting_down = true);
             slot.status.clone()

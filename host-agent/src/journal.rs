@@ -136,8 +136,10 @@ impl Journal {
         Ok((JournalBatch { journal_id: self.id.clone(), entries, complete_until }, file))
     }
 
-    /// For a report while the journal cannot be made durable.
-    pub fn empty_batch(&self) -> JournalBatch {
+    /// For a report while the journal cannot be made durable. What a failed sync left in the file is unknown, so it is
+    /// written anew.
+    pub fn empty_batch(&mut self) -> JournalBatch {
+        self.file = None;
         JournalBatch { journal_id: self.id.clone(), entries: Vec::new(), complete_until: Timestamp::default() }
     }
 
@@ -259,6 +261,19 @@ mod tests {
         at(&mut journal, 20_000).bill(&instance(), Acu::whole(2));
         at(&mut journal, 30_000).bill(&instance(), Acu::whole(1));
         assert_eq!(summary(&mut journal), [(2, 30_000, 1.0)]);
+    }
+
+    #[test]
+    fn what_is_billed_while_the_disk_is_full_is_stored_once_there_is_room() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("journal");
+        let mut journal = Journal::open(&path).unwrap();
+        journal.file = Some(File::options().write(true).open("/dev/full").unwrap());
+        std::os::unix::fs::symlink("/dev/full", dir.path().join("journal.new")).unwrap();
+        at(&mut journal, 1000).bill(&instance(), Acu::whole(2));
+        assert_eq!(journal.batch().unwrap_err().kind(), io::ErrorKind::StorageFull);
+        journal.batch().unwrap();
+        assert_eq!(summary(&mut Journal::open(&path).unwrap()), [(1, 1000, 2.0)]);
     }
 
     #[test]

@@ -1,7 +1,9 @@
 //! The two agents of a move speak to each other directly, so that no frozen guest waits for the fleet manager.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use reqwest::{Body, RequestBuilder};
@@ -11,14 +13,16 @@ use serde::de::DeserializeOwned;
 use tidepool_model::protocol::host::Passage;
 use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{HostId, InstanceId};
-use tidepool_platform::fleet_link::internal_client;
-use tidepool_platform::{root_cause, secret};
+use tidepool_platform::trust::{Identity, Name};
+use tidepool_platform::{lock, root_cause, secret};
 use tokio::io::DuplexStream;
 use tokio::sync::oneshot;
 use tokio_util::io::ReaderStream;
 
 /// A frozen guest is waiting.
 const HANDOVER_DEADLINE: Duration = Duration::from_secs(2);
+
+const MOST_CLIENTS: usize = 16;
 
 /// Between a thread that packs or unpacks a volume, and the task that talks to the other host.
 pub const PIPE: usize = 1 << 20;
@@ -32,13 +36,25 @@ pub enum Approach {
 
 pub struct Peers {
     pub own_id: HostId,
-    client: reqwest::Client,
-    token: String,
+    identity: Identity,
+    /// Kept, so that a handover needs no new connection.
+    clients: Mutex<BTreeMap<HostId, reqwest::Client>>,
 }
 
 impl Peers {
-    pub fn new(own_id: HostId, token: String) -> io::Result<Self> {
-        Ok(Self { own_id, client: internal_client()?, token })
+    pub fn new(own_id: HostId, identity: Identity) -> Self {
+        Self { own_id, identity, clients: Mutex::default() }
+    }
+
+    fn client(&self, host: &HostId) -> io::Result<reqwest::Client> {
+        let mut clients = lock(&self.clients);
+        if let Some(client) = clients.get(host) {
+            return Ok(client.clone());
+        }
+        if clients.len() >= MOST_CLIENTS {
+            clients.clear();
+        }
+        self.identity.client(Name::Host(host)).inspect(|client| drop(clients.insert(host.clone(), client.clone())))
     }
 
     pub async fn offer(
@@ -79,7 +95,7 @@ impl Peers {
         let Passage { to, agent, .. } = passage;
         let unreachable =
             |error: reqwest::Error| io::Error::other(format!("cannot reach {to}: {}", root_cause(&error)));
-        let request = self.client.post(format!("http://{agent}/internal/v1/instances/{path}")).bearer_auth(&self.token);
+        let request = self.client(to)?.post(format!("https://{agent}/internal/v1/instances/{path}"));
         let response = fill(request).timeout(deadline).send().await.map_err(unreachable)?;
         if !response.status().is_success() {
             return Err(io::Error::other(format!(
@@ -91,23 +107,18 @@ impl Peers {
     }
 
     /// Blocks, and so must have a thread of its own.
-    pub fn fetch(&self, agent: SocketAddr, name: &str) -> io::Result<Box<dyn Read>> {
-        let request = |client: reqwest::blocking::Client| {
-            client.get(format!("http://{agent}/internal/v1/files/{name}")).bearer_auth(&self.token).send()
-        };
-        match reqwest::blocking::Client::builder()
-            .no_proxy()
-            .build()
-            .and_then(request)
-            .and_then(|it| it.error_for_status())
-        {
+    pub fn fetch(&self, host: &HostId, agent: SocketAddr, name: &str) -> io::Result<Box<dyn Read>> {
+        let tls = self.identity.client_tls(Name::Host(host))?;
+        let client = reqwest::blocking::Client::builder().no_proxy().https_only(true).tls_backend_preconfigured(tls);
+        let url = format!("https://{agent}/internal/v1/files/{name}");
+        match client.build().and_then(|client| client.get(url).send()?.error_for_status()) {
             Ok(response) => Ok(Box::new(response)),
             Err(error) => Err(io::Error::other(format!("cannot fetch the guest's image: {}", root_cause(&error)))),
         }
     }
 }
 
-/// One end's half of the key of one move. Whoever records the agents' traffic does not learn the key.
+/// One end's half of the key of one move.
 pub struct KeyHalf {
     private: EphemeralPrivateKey,
     pub public: Vec<u8>,

@@ -29,8 +29,7 @@ impl Resumption {
         if !matches!(outcome, Err(LinkError::NotConnected(_))) {
             self.last_contact = Instant::now();
             if outcome.is_ok() && std::mem::take(&mut self.resumed) {
-                let orders = host.orders.borrow().clone();
-                host.follow(orders);
+                host.follow_again();
             }
             return;
         }

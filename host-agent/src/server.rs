@@ -5,67 +5,76 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query, Request, State};
 use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{Response, Result};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use http_body_util::BodyExt;
 use tidepool_model::protocol::gateway::{Call, Reach, Service};
-use tidepool_model::protocol::host::InstanceReport;
+use tidepool_model::protocol::host::{InstanceReport, Intent};
 use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
 use tidepool_platform::part_server::{authorize, gauge, metrics_page};
+use tidepool_platform::trust::{Name, Peer};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
-use crate::host::Host;
+use crate::host::{Host, Order, Slot};
 use crate::peers::{Approach, PIPE};
 
 /// A gateway that gets no address asks again, and perhaps another host.
 const ADDRESS_WAIT: Duration = Duration::from_secs(1);
 /// A source that sends nothing of a volume for this long is taken to have gone.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
+const UNEXPECTED: (StatusCode, &str) = (StatusCode::CONFLICT, "it does not expect the instance");
 
-#[derive(Clone)]
-struct Server {
-    host: Arc<Host>,
-    fleet_token_hash: String,
-}
+type Shared = State<Arc<Host>>;
 
-pub fn router(host: Arc<Host>, fleet_token_hash: String) -> Router {
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/metrics", get(metrics))
-        .route("/internal/v1/instances/{id}/address", post(address))
+pub fn router(host: Arc<Host>) -> Router {
+    let only = |name| from_fn_with_state(name, admit);
+    let for_hosts = Router::new()
         .route("/internal/v1/instances/{id}/offer", post(offer))
         .route("/internal/v1/instances/{id}/volume", post(volume))
         .route("/internal/v1/instances/{id}/handover", post(handover))
-        .route("/internal/v1/files/{name}", get(file))
-        .with_state(Server { host, fleet_token_hash })
+        .route("/internal/v1/files/{name}", get(file));
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics))
+        .route("/internal/v1/instances/{id}/address", post(address).layer(only(Name::AnyGateway)))
+        .merge(for_hosts.route_layer(only(Name::AnyHost)))
+        .with_state(host)
 }
 
-async fn address(
-    State(server): State<Server>,
-    Path(id): Path<InstanceId>,
-    headers: HeaderMap,
-    Json(call): Json<Call>,
-) -> Result<Json<Reach>> {
-    authorize(&headers, &[server.fleet_token_hash])?;
+/// Comes before any of the request is read.
+async fn admit(
+    State(name): State<Name<'static>>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    if !peer.is(name) {
+        return Err((StatusCode::FORBIDDEN, "this needs the certificate of another part of the fleet\n").into());
+    }
+    Ok(next.run(request).await)
+}
+
+async fn address(State(host): Shared, Path(id): Path<InstanceId>, Json(call): Json<Call>) -> Json<Reach> {
     // Noted before the address is read. A pause withdraws the address before it looks for calls, so one sees the other.
-    let status = server.host.books().slots.get(&id).map(|slot| {
+    let status = host.books().slots.get(&id).filter(|slot| slot.order.borrow().assignment.is_some()).map(|slot| {
         call.cause.inspect(|cause| slot.calls.send_modify(|calls| calls.note(*cause)));
         slot.status.clone()
     });
-    let Some(mut status) = status else { return Ok(Json(Reach::default())) };
+    let Some(mut status) = status else { return Json(Reach::default()) };
     let answered = status.wait_for(|status| answers(&call, &status.reach()));
     tokio::time::timeout(ADDRESS_WAIT, answered).await.ok();
     let mut reach = status.borrow().reach();
     if call.cause.is_some() && reach.service == Service::Paused {
         reach.service = Service::Soon;
     }
-    Ok(Json(reach))
+    Json(reach)
 }
 
 /// Whether the call has no more to wait for.
@@ -80,65 +89,83 @@ fn answers(call: &Call, reach: &Reach) -> bool {
 }
 
 async fn offer(
-    State(server): State<Server>,
+    State(host): Shared,
     Path(id): Path<InstanceId>,
-    headers: HeaderMap,
+    Extension(peer): Extension<Peer>,
     Json(offer): Json<Offer>,
 ) -> Result<Json<Acceptance>> {
-    approach(&server, &id, &headers, |reply| Approach::Offer(offer, reply)).await
+    Destination::for_source(&host, &id, &peer)?.approach(|reply| Approach::Offer(offer, reply)).await
 }
 
 async fn volume(
-    State(server): State<Server>,
+    State(host): Shared,
     Path(id): Path<InstanceId>,
     Query(delivery): Query<Delivery>,
-    headers: HeaderMap,
+    Extension(peer): Extension<Peer>,
     mut body: Body,
 ) -> Result<Json<String>> {
-    let (reader, mut writer) = tokio::io::duplex(PIPE);
+    let destination = Destination::for_source(&host, &id, &peer)?;
+    let (mut orders, (reader, mut writer)) = (destination.orders.clone(), tokio::io::duplex(PIPE));
     // However it ends, the archive ends there, and its reader finds out whether it is whole.
     let pump = async move {
-        while let Ok(Some(Ok(frame))) = tokio::time::timeout(LONGEST_STALL, body.frame()).await {
-            writer.write_all(&frame.into_data().unwrap_or_default()).await?;
+        let pass_on = async {
+            while let Ok(Some(Ok(frame))) = tokio::time::timeout(LONGEST_STALL, body.frame()).await {
+                writer.write_all(&frame.into_data().unwrap_or_default()).await?;
+            }
+            io::Result::Ok(())
+        };
+        tokio::select! {
+            _ = pass_on => {}
+            _ = orders.wait_for(|order| !order.awaits(delivery.passage)) => {}
         }
-        io::Result::Ok(())
     };
     let archive = Box::new(SyncIoBridge::new(reader));
-    tokio::join!(approach(&server, &id, &headers, |reply| Approach::Delivery(delivery, archive, reply)), pump).0
+    tokio::join!(destination.approach(|reply| Approach::Delivery(delivery, archive, reply)), pump).0
 }
 
 async fn handover(
-    State(server): State<Server>,
+    State(host): Shared,
     Path(id): Path<InstanceId>,
-    headers: HeaderMap,
+    Extension(peer): Extension<Peer>,
     Json(handover): Json<Handover>,
 ) -> Result<Json<()>> {
-    approach(&server, &id, &headers, |reply| Approach::Handover(handover, reply)).await
+    Destination::for_source(&host, &id, &peer)?.approach(|reply| Approach::Handover(handover, reply)).await
 }
 
-/// The source's own deadline bounds the wait.
-async fn approach<T>(
-    server: &Server,
-    id: &InstanceId,
-    headers: &HeaderMap,
-    asking: impl FnOnce(oneshot::Sender<io::Result<T>>) -> Approach,
-) -> Result<Json<T>> {
-    authorize(headers, std::slice::from_ref(&server.fleet_token_hash))?;
-    let (reply, answer) = oneshot::channel();
-    let owner = server.host.books().slots.get(id).map(|slot| slot.approaches.clone());
-    let unexpected = || (StatusCode::CONFLICT, "it does not expect the instance".to_owned());
-    owner.ok_or_else(unexpected)?.send(asking(reply)).await.map_err(|_| unexpected())?;
-    Ok(Json(answer.await.map_err(|_| unexpected())?.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?))
+/// The owner task of an instance that is moving here.
+struct Destination {
+    approaches: mpsc::Sender<Approach>,
+    orders: watch::Receiver<Order>,
 }
 
-async fn file(State(server): State<Server>, Path(name): Path<String>, headers: HeaderMap) -> Result<Body> {
-    authorize(&headers, &[server.fleet_token_hash])?;
-    let path = server.host.driver.live().and_then(|live| live.shared_file(&name)).ok_or(StatusCode::NOT_FOUND)?;
+impl Destination {
+    /// Only the host that the instance comes from may reach it.
+    fn for_source(host: &Host, id: &InstanceId, peer: &Peer) -> Result<Self, (StatusCode, &'static str)> {
+        let reach = |slot: &Slot| Self { approaches: slot.approaches.clone(), orders: slot.order.subscribe() };
+        let destination = host.books().slots.get(id).map(reach).ok_or(UNEXPECTED)?;
+        let assignment = destination.orders.borrow().assignment.clone().filter(|it| it.intent != Intent::Stop);
+        let passage = assignment.and_then(|it| it.passage).filter(|passage| passage.to == host.peers.own_id);
+        if !peer.is(Name::Host(&passage.ok_or(UNEXPECTED)?.from)) {
+            return Err((StatusCode::FORBIDDEN, "it expects the instance from another host"));
+        }
+        Ok(destination)
+    }
+
+    /// The source's own deadline bounds the wait.
+    async fn approach<T>(self, asking: impl FnOnce(oneshot::Sender<io::Result<T>>) -> Approach) -> Result<Json<T>> {
+        let (reply, answer) = oneshot::channel();
+        self.approaches.send(asking(reply)).await.map_err(|_| UNEXPECTED)?;
+        Ok(Json(answer.await.map_err(|_| UNEXPECTED)?.map_err(|error| (StatusCode::CONFLICT, error.to_string()))?))
+    }
+}
+
+async fn file(State(host): Shared, Path(name): Path<String>) -> Result<Body> {
+    let path = host.driver.live().and_then(|live| live.shared_file(&name)).ok_or(StatusCode::NOT_FOUND)?;
     let file = tokio::fs::File::open(path).await.map_err(|_| StatusCode::NOT_FOUND)?;
     Ok(Body::from_stream(ReaderStream::with_capacity(file, 1 << 20)))
 }
 
-async fn metrics(State(Server { host, .. }): State<Server>, headers: HeaderMap) -> Result<Response> {
+async fn metrics(State(host): Shared, headers: HeaderMap) -> Result<Response> {
     authorize(&headers, &host.orders.borrow().metrics_tokens)?;
     let books = host.books();
     Ok(metrics_page(|| {

@@ -22,6 +22,9 @@ pub struct HostState {
     pub driver: DriverKind,
     /// Gateways look for the agent here.
     pub port: u16,
+    /// Rises with each start of the agent.
+    #[serde(default)]
+    pub run: i64,
     pub orders: Versioned<Orders>,
 }
 
@@ -84,6 +87,15 @@ impl Stored for Offered {
     const FORMAT: u32 = 1;
 }
 
+/// What is known of the copy of a volume that the last offer has brought here.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// Its source may hand the volume over at any moment.
+    Whole,
+    /// Its source was lost then, and may have given up its own.
+    Kept,
+}
+
 /// A directory for each instance that has, or had, anything on this host.
 #[derive(Clone, Debug)]
 pub struct InstanceDirs(PathBuf);
@@ -134,8 +146,24 @@ impl InstanceDirs {
         self.of(instance).join("served.json").exists()
     }
 
+    pub fn set_mark(&self, instance: &InstanceId, mark: Mark) -> io::Result<()> {
+        stored::write_private(&self.mark(instance, mark), b"")
+    }
+
+    pub fn has_mark(&self, instance: &InstanceId, mark: Mark) -> bool {
+        self.mark(instance, mark).exists()
+    }
+
+    fn mark(&self, instance: &InstanceId, mark: Mark) -> PathBuf {
+        self.of(instance).join(match mark {
+            Mark::Whole => "copy.whole",
+            Mark::Kept => "copy.kept",
+        })
+    }
+
     pub fn save_offered(&self, instance: &InstanceId, passage: i64) -> io::Result<()> {
         create_private(&self.of(instance)).doing("create the instance's directory")?;
+        [Mark::Whole, Mark::Kept].into_iter().try_for_each(|mark| stored::remove(&self.mark(instance, mark)))?;
         Offered { passage }.save(&self.of(instance).join("offered.json"))
     }
 

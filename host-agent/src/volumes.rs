@@ -8,12 +8,13 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tidepool_instance_manager::engine::{DATA_DIR, FORMER_DIR};
+use tidepool_model::ownership::Owner;
 use tidepool_model::protocol::host::Passage;
 use tidepool_model::settings::DriverKind;
 use tidepool_model::{Bytes, HostId, InstanceId};
-use tidepool_platform::Doing;
 use tidepool_platform::state_dir::{create_passable, try_lock};
 use tidepool_platform::stored::{self, Stored};
+use tidepool_platform::{Doing, disk};
 use tidepool_qemu::DISK_FILE;
 
 /// The other end of a handover holds the lock for the length of a sync.
@@ -27,16 +28,12 @@ pub fn is_bookkeeping(relative: &Path) -> bool {
     relative.to_str().is_some_and(|name| name == LOCK_FILE || name.starts_with(RECORD_FILE))
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Owner {
-    epoch: i64,
-    host: HostId,
-    /// This is a copy that a move between storage domains is filling, or has left behind. That host removes it.
-    spare_of: Option<HostId>,
-}
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct Record(Owner);
 
 /// Also the version of the volume's layout.
-impl Stored for Owner {
+impl Stored for Record {
     const FORMAT: u32 = 1;
 }
 
@@ -84,27 +81,31 @@ impl Volumes {
     /// Locks the volume and records this host as its owner, unless a later epoch has been recorded.
     pub fn claim(&self, instance: &InstanceId, epoch: i64, should_have_data: bool) -> io::Result<File> {
         self.check(instance, should_have_data)?;
+        let claimant = Owner { epoch, host: self.host.clone(), spare_of: None };
+        // First without the lock, so that a host with old orders never stands in the owner's way.
+        self.check_claim(instance, &claimant)?;
         create_passable(&self.path(instance)).doing("create the volume")?;
         let lock = self.lock(instance)?;
-        let claimant = Owner { epoch, host: self.host.clone(), spare_of: None };
-        match self.owner(instance)? {
-            Some(owner) if owner == claimant => {}
-            Some(Owner { epoch: recorded, host, .. }) if recorded >= epoch => {
-                let message = format!("the volume belongs to {host} in epoch {recorded}; this host has epoch {epoch}");
-                return Err(io::Error::other(message));
-            }
-            Some(Owner { host, spare_of: Some(_), .. }) if host != self.host => {
-                return Err(io::Error::other(format!("this is only a copy of the volume, which belongs to {host}")));
-            }
-            _ => claimant.save(&self.record(instance))?,
+        if !self.check_claim(instance, &claimant)? {
+            Record(claimant).save(&self.record(instance))?;
         }
         Ok(lock)
+    }
+
+    /// Says whether it is on record already.
+    fn check_claim(&self, instance: &InstanceId, claimant: &Owner) -> io::Result<bool> {
+        claimant.check_claim(self.owner(instance)?.as_ref()).map_err(io::Error::other)
     }
 
     /// Locks a volume, if its record names this host.
     pub fn lock_own(&self, instance: &InstanceId) -> io::Result<Option<File>> {
         let lock = self.lock_patiently(instance)?;
         Ok(self.own_epoch(instance)?.map(|_| lock))
+    }
+
+    /// Whether its record shows that it has gone to another host.
+    pub fn is_anothers(&self, instance: &InstanceId) -> bool {
+        self.owner(instance).is_ok_and(|owner| owner.is_some_and(|owner| owner.host != self.host))
     }
 
     pub fn own_epoch(&self, instance: &InstanceId) -> io::Result<Option<i64>> {
@@ -123,7 +124,7 @@ impl Volumes {
     pub fn hand_over(&self, instance: &InstanceId, passage: &Passage) -> io::Result<()> {
         let _lock = self.lock_own(instance)?.ok_or_else(|| io::Error::other("the volume belongs to another host"))?;
         let spare_of = passage.mirror.then(|| self.host.clone());
-        Owner { epoch: passage.epoch, host: passage.to.clone(), spare_of }.save(&self.record(instance))
+        Record(Owner { epoch: passage.epoch, host: passage.to.clone(), spare_of }).save(&self.record(instance))
     }
 
     /// An empty volume for a move to fill. It replaces only another spare, and no earlier epoch can claim it.
@@ -134,7 +135,7 @@ impl Volumes {
         }
         self.purge(instance)?;
         create_passable(&self.path(instance)).doing("create the volume")?;
-        Owner { epoch: passage.epoch - 1, host: self.host.clone(), spare_of: Some(self.host.clone()) }
+        Record(Owner { epoch: passage.epoch - 1, host: self.host.clone(), spare_of: Some(self.host.clone()) })
             .save(&self.record(instance))
     }
 
@@ -168,8 +169,7 @@ impl Volumes {
     }
 
     pub fn free_space(&self) -> Bytes {
-        nix::sys::statvfs::statvfs(&self.root)
-            .map_or(Bytes::ZERO, |disk| Bytes(disk.blocks_available().saturating_mul(disk.fragment_size())))
+        disk::space(&self.root).map_or(Bytes::ZERO, |space| space.free)
     }
 
     fn record(&self, instance: &InstanceId) -> PathBuf {
@@ -177,7 +177,7 @@ impl Volumes {
     }
 
     fn owner(&self, instance: &InstanceId) -> io::Result<Option<Owner>> {
-        Owner::load(&self.record(instance))
+        Ok(Record::load(&self.record(instance))?.map(|record| record.0))
     }
 
     pub fn lock(&self, instance: &InstanceId) -> io::Result<File> {
@@ -207,14 +207,18 @@ mod tests {
         Volumes::open(root, host.parse().unwrap(), DriverKind::Qemu).unwrap()
     }
 
+    fn mirroring(source: &Volumes, destination: &Volumes) -> Passage {
+        let (from, to, agent) = (source.host.clone(), destination.host.clone(), "127.0.0.1:1".parse().unwrap());
+        Passage { number: 7, from, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true, cold: false }
+    }
+
     #[test]
     fn a_mirror_becomes_the_volume_only_by_a_handover_and_only_spares_are_discarded() {
         let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let (source, destination) = (open(dirs[0].path(), "source"), open(dirs[1].path(), "destination"));
         let instance = "db".parse().unwrap();
         let fill = |volumes: &Volumes| std::fs::write(volumes.path(&instance).join(DISK_FILE), "rows").unwrap();
-        let (to, agent) = (destination.host.clone(), "127.0.0.1:1".parse().unwrap());
-        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true, cold: false };
+        let passage = mirroring(&source, &destination);
         drop(source.claim(&instance, 1, false).unwrap());
         fill(&source);
         let misnamed = open(dirs[0].path(), "destination").make_spare(&instance, &passage);
@@ -248,8 +252,7 @@ mod tests {
     fn a_spare_that_is_being_filled_is_not_replaced_and_one_with_no_database_yet_can_be_taken_over() {
         let dir = tempfile::tempdir().unwrap();
         let [first, second] = ["first", "second"].map(|host| open(dir.path(), host));
-        let (instance, to, agent) = ("db".parse().unwrap(), first.host.clone(), "127.0.0.1:1".parse().unwrap());
-        let passage = Passage { number: 7, to, agent, epoch: 2, bandwidth: Bytes::mib(1), mirror: true, cold: true };
+        let (instance, passage) = ("db".parse().unwrap(), mirroring(&second, &first));
         first.make_spare(&instance, &passage).unwrap();
         let filling = first.lock(&instance).unwrap();
         assert!(second.make_spare(&instance, &passage).unwrap_err().to_string().contains("holds the volume's lock"));
@@ -274,8 +277,11 @@ mod tests {
         // The lock is free, which proves nothing.
         assert!(refusal(&second, 1).contains("belongs to first in epoch 1"));
         drop(first.claim(&instance, 1, false).unwrap());
-        drop(second.claim(&instance, 2, false).unwrap());
+        let _held = second.claim(&instance, 2, false).unwrap();
         assert!(refusal(&first, 1).contains("belongs to second in epoch 2"));
+        assert!(first.is_anothers(&instance) && !second.is_anothers(&instance));
+        first.discard_spare(&instance).unwrap();
+        assert_eq!(second.own_epoch(&instance).unwrap(), Some(2));
     }
 
     #[test]

@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::charter::{Charter, Duty};
-use tidepool_model::protocol::switchboard::{Request, Want};
 use tidepool_model::{Acu, Bytes};
 use tidepool_platform::lock;
 
@@ -16,7 +15,7 @@ pub(crate) const LOG_FOR_COPIES: f64 = 8.0;
 const LEAST_CATCHING_UP: Duration = Duration::from_secs(10);
 
 /// All that an engine's settings follow.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 pub(crate) struct Terms {
     pub charter: Arc<Charter>,
     pub max: Acu,
@@ -36,11 +35,6 @@ impl Terms {
     /// It is the writer, and is handing that over.
     pub fn is_yielding(&self) -> bool {
         self.charter.duty == Duty::Detach && self.charter.writer == self.charter.instance
-    }
-
-    pub fn ask_writer(&self, want: Want) -> Request {
-        let Charter { cluster, secret, writer, .. } = &*self.charter;
-        Request { cluster: cluster.clone(), secret: secret.clone(), instance: writer.clone(), want }
     }
 }
 
@@ -83,21 +77,28 @@ impl Board {
     }
 
     pub fn terms(&self) -> Terms {
-        let live = lock(&self.live);
-        let is_being_copied = live.copies > 0 || live.catching_up_until.is_some_and(|until| Instant::now() < until);
+        let is_being_copied = self.is_being_copied();
         Terms { is_being_copied, ..lock(&self.terms).clone() }
+    }
+
+    pub fn is_being_copied(&self) -> bool {
+        let live = lock(&self.live);
+        live.copies > 0 || live.catching_up_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn capacity(&self) -> Acu {
+        lock(&self.terms).capacity
     }
 
     pub fn charter(&self) -> Arc<Charter> {
         lock(&self.terms).charter.clone()
     }
 
-    /// Says whether anything changed.
-    pub fn amend(&self, change: impl FnOnce(&mut Terms)) -> bool {
+    /// Sets one of the terms, and says whether that changed it.
+    pub fn amend<T: PartialEq>(&self, term: impl FnOnce(&mut Terms) -> &mut T, value: T) -> bool {
         let mut terms = lock(&self.terms);
-        let before = terms.clone();
-        change(&mut terms);
-        *terms != before
+        let term = term(&mut terms);
+        std::mem::replace(term, value) != *term
     }
 
     /// Whoever has this may start an engine, or end the manager knowing that none is being started.

@@ -108,7 +108,9 @@ impl Control {
         let mut next_tick = Duration::ZERO;
         loop {
             let until_attended = self.membership.attend();
-            match inbox.recv_timeout(next_tick.saturating_sub(self.now()).min(until_attended)) {
+            let event = inbox.recv_timeout(next_tick.saturating_sub(self.now()).min(until_attended));
+            let has_heard = event.is_ok();
+            match event {
                 Ok(Event::EngineEnded(how)) => return self.end(how),
                 Ok(event) => self.take(event),
                 Err(RecvTimeoutError::Timeout) => {}
@@ -122,7 +124,10 @@ impl Control {
             if self.now() >= self.next_beat {
                 self.beat();
             }
-            self.announce();
+            // Time alone changes only the lag, which is news only during a switchover.
+            if has_heard || self.announced.as_ref().is_none_or(|it| it.is_switching) {
+                self.announce();
+            }
             if self.stopping.is_some() {
                 if self.board.claim_engine() {
                     return self.end("it was stopped with no engine running".into());

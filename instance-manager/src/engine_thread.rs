@@ -136,7 +136,7 @@ impl Keeper<'_> {
     }
 
     fn cache(&self) -> Bytes {
-        MemoryPlan::at_start(self.board.plan.acu).cache_for(self.board.terms().capacity)
+        MemoryPlan::at_start(self.board.plan.acu).cache_for(self.board.capacity())
     }
 
     fn start(&mut self) -> io::Result<EngineProcess> {

@@ -82,7 +82,7 @@ impl Membership {
             lock(&self.board.live).restarted_at = Some(Instant::now());
         }
         let has_new_writer = charter.writer != present.writer;
-        self.board.amend(|terms| terms.charter = Arc::new(charter));
+        self.board.amend(|terms| &mut terms.charter, Arc::new(charter));
         if has_new_writer {
             self.relay.cut();
             self.lag.forget_marks();
@@ -95,11 +95,11 @@ impl Membership {
 
     pub fn follow_size(&mut self, capacity: Acu, max: Acu, has_clients: bool) {
         lock(&self.board.live).has_clients = has_clients;
-        if self.board.amend(|terms| terms.capacity = capacity) {
+        if self.board.amend(|terms| &mut terms.capacity, capacity) {
             self.resized_at = Some(Instant::now());
         }
         let has_settled = self.resized_at.take_if(|at| at.elapsed() >= SETTLES_AFTER).is_some();
-        if self.board.amend(|terms| terms.max = max) || has_settled {
+        if self.board.amend(|terms| &mut terms.max, max) || has_settled {
             self.asked_at = None;
         }
     }
@@ -131,7 +131,7 @@ impl Membership {
 
     pub fn measured(&mut self, storage: Storage) {
         self.storage = Some(storage);
-        if self.board.amend(|terms| terms.is_full = storage.is_full()) {
+        if self.board.amend(|terms| &mut terms.is_full, storage.is_full()) {
             self.asked_at = None;
         }
     }

@@ -1,7 +1,6 @@
 //! A copy of a running database, for a new reader or a backup: one line of JSON, and then the engine's own archive.
 
 use std::io::{self, Write};
-use std::net::TcpStream;
 use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::Duration;
@@ -10,11 +9,12 @@ use serde::{Deserialize, Serialize};
 use tidepool_model::protocol::host::InstalledEngine;
 use tidepool_model::protocol::switchboard::Want;
 use tidepool_platform::frames::{FrameReader, FrameWriter};
-use tidepool_platform::{lock, secret, stored, switchboard};
+use tidepool_platform::switchboard::{self, Line};
+use tidepool_platform::{lock, secret, stored};
 
 use crate::board::Board;
 use crate::volume::{self, ACCOUNTS_MARK, ADMIN_SECRET, DRAFT_DIR};
-use crate::{engine, storage};
+use crate::{engine, peers, storage};
 
 const FORMAT: u32 = 1;
 /// A copy begins with a checkpoint, which is slow on a small instance.
@@ -35,8 +35,8 @@ struct Header {
     accounts_mark: Option<String>,
 }
 
-pub(crate) fn send(board: &Board, stream: &TcpStream) -> io::Result<()> {
-    let mut out = FrameWriter::new(stream);
+pub(crate) fn send(board: &Board, line: &Line) -> io::Result<()> {
+    let mut out = FrameWriter::new(line);
     let outcome = pack(board, &mut out);
     out.finish(outcome)
 }
@@ -61,9 +61,8 @@ fn pack(board: &Board, mut out: &mut dyn Write) -> io::Result<()> {
 
 /// Replaces the volume's database, if the whole copy arrives.
 pub(crate) fn fetch(board: &Board, want: Want) -> io::Result<()> {
-    let (plan, terms) = (&board.plan, board.terms());
-    let stream = switchboard::dial(terms.charter.switchboard, &terms.ask_writer(want), PATIENCE)?;
-    let mut copy = FrameReader::new(stream.ok_or_else(|| io::Error::other("the writer is paused"))?);
+    let (plan, line) = (&board.plan, peers::dial_writer(&board.charter(), want, PATIENCE)?);
+    let mut copy = FrameReader::new(line.ok_or_else(|| io::Error::other("the writer is paused"))?);
     let header: Header = switchboard::receive(&mut copy)?;
     let (ours, theirs) = (&plan.installation.engine, &header.engine);
     if header.format > FORMAT {

@@ -8,7 +8,7 @@ use std::{fs, io, thread};
 
 use tidepool_model::Bytes;
 use tidepool_model::protocol::charter::{Duty, Storage};
-use tidepool_platform::lock;
+use tidepool_platform::{disk, lock};
 use walkdir::WalkDir;
 
 use crate::RunningEngine;
@@ -49,8 +49,8 @@ pub(crate) fn spawn(board: Arc<Board>, events: SyncSender<Event>) -> io::Result<
 
 fn limit(board: &Board) -> Bytes {
     let charter = board.charter();
-    let disk = nix::sys::statvfs::statvfs(&board.plan.volume).map(|disk| Bytes(disk.blocks() * disk.fragment_size()));
-    let room = disk.ok().filter(|size| *size > Bytes::ZERO).map(|size| size.times(DISK_SHARE));
+    let disk = disk::space(&board.plan.volume).ok().filter(|disk| disk.size > Bytes::ZERO);
+    let room = disk.map(|disk| disk.size.times(DISK_SHARE));
     let limit =
         if charter.duty == Duty::Follow { charter.storage_limit.times(READERS_SLACK) } else { charter.storage_limit };
     let is_spared = lock(&board.live).restarted_at.is_some_and(|at| at.elapsed() < GRACE_LASTS);

@@ -10,7 +10,7 @@ use tidepool_model::Bytes;
 use tidepool_model::protocol::charter::{Charter, TlsIdentity};
 use tidepool_platform::state_dir::{create_passable, create_private};
 use tidepool_platform::stored::{self, Stored};
-use tidepool_platform::{Doing, secret, tool};
+use tidepool_platform::{Doing, disk, secret, tool};
 use walkdir::WalkDir;
 
 use crate::Plan;
@@ -72,8 +72,8 @@ pub(crate) fn is_discarded(plan: &Plan) -> bool {
 
 /// Gives up a stale reader's database, of this size, if another would not fit beside it.
 pub(crate) fn make_room_for_copy(plan: &Plan, size: Bytes) -> io::Result<()> {
-    let (data, disk) = (plan.volume.join(DATA_DIR), nix::sys::statvfs::statvfs(&plan.volume)?);
-    if !data.exists() || Bytes(disk.blocks_available() * disk.fragment_size()) > size.times(1.25) {
+    let data = plan.volume.join(DATA_DIR);
+    if !data.exists() || disk::space(&plan.volume)?.free > size.times(1.25) {
         return Ok(());
     }
     stored::write_private(&data.join(DISCARDED), b"")?;

@@ -5,7 +5,7 @@ use std::ops::{Add, AddAssign, Sub, SubAssign};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// An amount of capacity, held as whole milli-ACU so that sums are exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, utoipa::ToSchema, Hash)]
 #[schema(value_type = f64, description = "An amount of capacity, in ACU")]
 pub struct Acu(u32);
 

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -7,11 +8,12 @@ macro_rules! id {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, utoipa::ToSchema)]
         #[serde(try_from = "String")]
-        pub struct $name(String);
+        #[schema(value_type = String)]
+        pub struct $name(Arc<str>);
 
         impl $name {
             pub fn numbered(number: usize) -> Self {
-                Self(number.to_string())
+                Self(number.to_string().into())
             }
 
             pub fn as_str(&self) -> &str {
@@ -22,7 +24,7 @@ macro_rules! id {
         impl TryFrom<String> for $name {
             type Error = String;
             fn try_from(text: String) -> Result<Self, String> {
-                check_id(&text).map(|()| Self(text))
+                check_id(&text).map(|()| Self(text.into()))
             }
         }
 
@@ -56,6 +58,14 @@ id! {
 id! {
     /// Chosen by the operator.
     HostId
+}
+id! {
+    /// Chosen by the operator.
+    GatewayId
+}
+id! {
+    /// Names a token, and is no secret.
+    TokenId
 }
 
 /// Ids become file names, cgroup names and URL segments, so they are plain by construction.

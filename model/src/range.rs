@@ -30,7 +30,7 @@ impl Acu {
 }
 
 /// The least and the most capacity that a tenant asked for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct AcuRange {
     pub min: Acu,
     pub max: Acu,

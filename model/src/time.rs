@@ -52,7 +52,7 @@ impl FromStr for Timestamp {
 }
 
 /// A length of time, written like `"15s"` or `"7d"`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Span(pub Duration);
 
 impl Span {

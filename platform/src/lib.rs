@@ -1,5 +1,6 @@
 //! What every part needs from the machine, and its link to the fleet manager.
 
+pub mod disk;
 pub mod fleet_link;
 pub mod frames;
 pub mod logs;
@@ -7,10 +8,12 @@ pub mod part_server;
 pub mod process;
 pub mod provider;
 pub mod secret;
+pub mod service;
 pub mod state_dir;
 pub mod stored;
 pub mod switchboard;
 pub mod tool;
+pub mod trust;
 
 use std::fmt::Display;
 use std::io;

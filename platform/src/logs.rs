@@ -16,9 +16,12 @@ pub fn open(path: &Path) -> io::Result<File> {
 
 /// Copies a full log to `NAME.1` and empties it in place, since its writer keeps it open.
 pub fn trim(path: &Path) {
-    if length(path) > LIMIT_BYTES
-        && let Err(error) = fs::copy(path, path.with_added_extension("1")).and_then(|_| open(path)?.set_len(0))
-    {
+    if length(path) <= LIMIT_BYTES {
+        return;
+    }
+    // It is emptied even if there is no room for the copy.
+    let copied = fs::copy(path, path.with_added_extension("1"));
+    if let Err(error) = open(path).and_then(|log| log.set_len(0)).and(copied) {
         tracing::warn!(%error, "cannot trim {}", path.display());
     }
 }

@@ -1,6 +1,9 @@
 //! Processes that outlive whoever started them, and so must be found again.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 pub use nix::sys::signal::Signal;
@@ -50,6 +53,23 @@ impl ProcessIdentity {
             tracing::debug!(pid = self.pid, %error, "cannot send {signal}");
         }
     }
+}
+
+/// It can still be run after its file has been replaced.
+pub const RUNNING_PROGRAM: &str = "/proc/self/exe";
+
+pub fn is_own_program(path: &Path) -> bool {
+    let file = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    file(path) == file(Path::new(RUNNING_PROGRAM))
+}
+
+/// The path by which this program was started, with its links unresolved, which is where a newer one will be put. The
+/// first call must come before that.
+pub fn own_program() -> io::Result<PathBuf> {
+    static FOUND: OnceLock<Option<PathBuf>> = OnceLock::new();
+    let named = || std::env::args_os().next().and_then(crate::tool::find).filter(|named| is_own_program(named));
+    let found = FOUND.get_or_init(|| named().or_else(|| std::env::current_exe().ok()));
+    found.clone().ok_or_else(|| io::Error::other(format!("cannot read {RUNNING_PROGRAM}")))
 }
 
 pub fn is_root() -> bool {

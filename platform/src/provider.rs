@@ -14,8 +14,8 @@ pub struct Offer {
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
     pub fleet: &'a str,
-    /// What the host agent presents.
-    pub fleet_token: &'a str,
+    /// Lets this host join, once. It is the same each time that the host is asked for.
+    pub join_token: &'a str,
     /// Never used for another machine.
     pub host: &'a HostId,
     /// The same each time that this host is asked for.
@@ -29,6 +29,8 @@ pub struct Machine {
     pub host: HostId,
     /// It has been terminated, or is being.
     pub has_ended: bool,
+    /// It is known to run no more, and so is fenced.
+    pub is_terminated: bool,
 }
 
 #[derive(Debug, thiserror::Error)]

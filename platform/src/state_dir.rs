@@ -1,7 +1,7 @@
 use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::Doing;
@@ -11,7 +11,7 @@ use crate::stored::sync_parent;
 #[derive(Debug)]
 pub struct StateDir {
     path: PathBuf,
-    _lock: File,
+    lock: File,
 }
 
 impl StateDir {
@@ -21,13 +21,24 @@ impl StateDir {
         create_passable(path).doing(using())?;
         let path = path.canonicalize().doing(using())?;
         let lock_path = path.join("lock");
-        let Some(mut lock) = try_lock(&lock_path).doing(using())? else {
+        let Some(lock) = try_lock(&lock_path).doing(using())? else {
             let holder = fs::read_to_string(&lock_path).unwrap_or_default();
             let message = format!("the state directory {} is in use by process {}", path.display(), holder.trim());
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
         };
-        lock.set_len(0).and_then(|()| writeln!(lock, "{}", std::process::id())).doing(using())?;
-        Ok(Self { path, _lock: lock })
+        Self::adopt(&path, lock)
+    }
+
+    /// With a lock that is held already, as when another process has passed it on.
+    pub fn adopt(path: &Path, lock: File) -> io::Result<Self> {
+        let adopted = path.canonicalize().map(|path| Self { path, lock }).and_then(|dir| dir.sign().map(|()| dir));
+        adopted.doing(format!("use {} as a state directory", path.display()))
+    }
+
+    /// Names this process as the lock's holder.
+    pub fn sign(&self) -> io::Result<()> {
+        let line = format!("{}\n", std::process::id());
+        self.lock.write_all_at(line.as_bytes(), 0).and_then(|()| self.lock.set_len(line.len() as u64))
     }
 
     pub fn path(&self) -> &Path {
@@ -36,6 +47,13 @@ impl StateDir {
 
     pub fn join(&self, name: impl AsRef<Path>) -> PathBuf {
         self.path.join(name)
+    }
+}
+
+/// Its lock, which lasts until every copy of this is closed.
+impl AsFd for StateDir {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.lock.as_fd()
     }
 }
 

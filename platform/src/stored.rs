@@ -66,10 +66,9 @@ fn replace(path: &Path, content: &[u8], durably: bool) -> io::Result<()> {
     // A process's record is written both by itself and by its parent, and neither may take the other's draft.
     let draft = path.with_added_extension(if durably { "new".into() } else { format!("{}.new", std::process::id()) });
     let mut file = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
-    file.write_all(content)?;
-    if durably {
-        file.sync_all()?;
-    }
+    let written = file.write_all(content).and_then(|()| if durably { file.sync_all() } else { Ok(()) });
+    // On a full disk, half a draft would hold the room that the next attempt needs.
+    written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
     fs::rename(&draft, path)?;
     if durably { sync_parent(path) } else { Ok(()) }
 }

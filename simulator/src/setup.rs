@@ -213,5 +213,6 @@ pub fn plain_instance(alias: usize) -> Instance {
         moves: 0,
         moved_at: None,
         move_failed_at: None,
+        shunned: Vec::new(),
     }
 }

@@ -1,26 +1,27 @@
 //! A client of the REST API.
 
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use reqwest::blocking::{Client, RequestBuilder, Response};
-use reqwest::{Method, Url};
+use anyhow::{Context, Result, ensure};
+use reqwest::Method;
+use reqwest::blocking::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tidepool_model::Span;
-use tidepool_model::api::Problem;
-use tidepool_platform::{root_cause, secret};
+use tidepool_platform::secret;
 
-const DEADLINE: Duration = Duration::from_secs(30);
+use super::transport::{Failure, Transport};
+
 const LARGEST_PAGE: usize = 1000;
 
+/// What `--ca` names. It takes the place of `TIDEPOOL_CA`.
+pub static AUTHORITY: OnceLock<PathBuf> = OnceLock::new();
+
 #[derive(Clone)]
-pub struct Api {
-    client: Client,
-    url: Url,
-    token: String,
-}
+pub struct Api(Transport);
 
 impl Api {
     /// The token is never a flag, where other users could read it.
@@ -31,56 +32,47 @@ impl Api {
                 format!("{name} is not set; for a fleet from `tidepool up --dir DIR`, run `. DIR/env`")
             })
         };
-        Self::new(&variable("TIDEPOOL_URL")?, &variable("TIDEPOOL_TOKEN")?)
+        let named = std::env::var_os("TIDEPOOL_CA").filter(|path| !path.is_empty()).map(PathBuf::from);
+        let authority = AUTHORITY.get().or(named.as_ref()).map(PathBuf::as_path);
+        Self::trusting(&variable("TIDEPOOL_URL")?, &variable("TIDEPOOL_TOKEN")?, authority)
     }
 
-    pub fn new(url: &str, token: &str) -> Result<Self> {
-        let parsed = Url::parse(url).ok().filter(|url| url.scheme() == "http");
-        let url =
-            parsed.with_context(|| format!("{url:?} is not a fleet's URL; write it like http://127.0.0.1:7400"))?;
-        Ok(Self {
-            client: Client::builder().no_proxy().timeout(DEADLINE).build()?,
-            url,
-            token: token.trim().to_owned(),
-        })
+    pub fn new(urls: &str, token: &str) -> Result<Self> {
+        Self::trusting(urls, token, None)
     }
 
-    /// `path` is beneath `/v1`. Each of its segments stays one segment, whatever it holds.
+    pub fn trusting(urls: &str, token: &str, authority: Option<&Path>) -> Result<Self> {
+        Transport::new(urls, token, authority).map(Self)
+    }
+
+    /// `path` is beneath `/v1`.
     pub fn get(&self, path: &[&str], query: &[(&str, String)]) -> Result<Value> {
-        Ok(self.send(self.request(Method::GET, path)?.query(query))?.json()?)
+        self.repeatable(&Method::GET, path, &|request| request.query(query))
     }
 
     pub fn call(&self, method: Method, path: &[&str], body: &impl Serialize) -> Result<Value> {
-        Ok(self.send(self.request(method, path)?.json(body))?.json()?)
+        let outcome = self.once(&method, path, &|request| request.json(body));
+        if_unanswered(outcome, "the change may have been made, so look before you ask again".into())
     }
 
     /// Credentials are shown only once, so an answer that was lost on the way is asked for again.
     pub fn create(&self, path: &[&str], body: &impl Serialize, key: Option<String>) -> Result<Value> {
         let key = key.unwrap_or_else(|| secret::random_text(26));
-        let request = || anyhow::Ok(self.request(Method::POST, path)?.header("Idempotency-Key", &key).json(body));
-        let response = match request()?.send() {
-            Ok(response) => checked(response)?,
-            Err(_) => self.send(request()?)?,
-        };
-        Ok(response.json()?)
+        let outcome = self.repeatable(&Method::POST, path, &|it| it.header("Idempotency-Key", &key).json(body));
+        if_unanswered(outcome, format!("it may have been created, so ask again with --idempotency-key {key}"))
     }
 
-    /// Asks for a document, less and less often, until it `has_ended`.
+    /// Asks for a document until it `has_ended`.
     pub fn follow(
         &self,
         path: &[&str],
         deadline: Duration,
         has_ended: impl Fn(&Value) -> Result<bool>,
     ) -> Result<Value> {
-        let began = Instant::now();
-        loop {
+        wait_for(deadline, || {
             let document = self.get(path, &[])?;
-            if has_ended(&document)? {
-                return Ok(document);
-            }
-            ensure!(began.elapsed() < deadline, "it has not ended within {}, and goes on", Span(deadline));
-            std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(2)));
-        }
+            Ok(has_ended(&document)?.then_some(document))
+        })
     }
 
     /// Follows the pages, up to `most` items. Gives the first page's document with all of the items in it.
@@ -116,38 +108,54 @@ impl Api {
 
     /// For the routes outside `/v1`.
     pub fn text(&self, route: &str) -> Result<String> {
-        Ok(self.send(self.at(Method::GET, &[route])?)?.text()?)
+        self.0.send(&Method::GET, &[route], &|request| request)
     }
 
-    fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
-        self.at(method, &[&["v1"], path].concat())
+    fn once(
+        &self,
+        method: &Method,
+        path: &[&str],
+        complete: &impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Value> {
+        let text = self.0.send(method, &[&["v1"], path].concat(), complete)?;
+        serde_json::from_str(&text).context("the answer is not JSON; is TIDEPOOL_URL a fleet manager's?")
     }
 
-    fn at(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
-        if let Some(segment) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
-            bail!("{segment:?} is not a name or an id");
+    /// For a request that does no more if it arrives twice.
+    fn repeatable(
+        &self,
+        method: &Method,
+        path: &[&str],
+        complete: &impl Fn(RequestBuilder) -> RequestBuilder,
+    ) -> Result<Value> {
+        match self.once(method, path, complete) {
+            // The first may still have been carried out, if the second reaches nobody.
+            Err(first) if is_unanswered(&first) => self.once(method, path, complete).map_err(|second| {
+                if matches!(second.downcast_ref(), Some(Failure::Unreached(_))) { first } else { second }
+            }),
+            outcome => outcome,
         }
-        let mut url = self.url.clone();
-        url.path_segments_mut().map_err(|()| anyhow!("{} cannot have a path", self.url))?.pop_if_empty().extend(path);
-        Ok(self.client.request(method, url).bearer_auth(&self.token))
-    }
-
-    fn send(&self, request: RequestBuilder) -> Result<Response> {
-        let unreachable = |error| anyhow!("cannot reach the fleet manager at {}: {}", self.url, root_cause(&error));
-        checked(request.send().map_err(unreachable)?)
     }
 }
 
-fn checked(response: Response) -> Result<Response> {
-    let status = response.status();
-    ensure!(
-        status.is_success(),
-        response.json::<Problem>().map_or_else(
-            |_| format!("the server answered {status}; is TIDEPOOL_URL a fleet manager's?"),
-            |problem| format!("{} ({})", problem.detail, problem.code)
-        )
-    );
-    Ok(response)
+fn is_unanswered(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Failure::Unanswered(_)))
+}
+
+fn if_unanswered(outcome: Result<Value>, advice: String) -> Result<Value> {
+    outcome.map_err(|error| if is_unanswered(&error) { error.context(advice) } else { error })
+}
+
+/// Looks less and less often, until there is an outcome.
+pub fn wait_for<T>(deadline: Duration, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(outcome) = look()? {
+            return Ok(outcome);
+        }
+        ensure!(began.elapsed() < deadline, "it has not ended within {}, and goes on", Span(deadline));
+        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(2)));
+    }
 }
 
 pub fn parse<T: DeserializeOwned>(document: &Value) -> Result<T> {

@@ -55,7 +55,7 @@ impl Options {
     }
 }
 
-fn seconds(text: &str) -> Result<i64, &'static str> {
+pub(super) fn seconds(text: &str) -> Result<i64, &'static str> {
     let whole = text.parse::<Span>().ok().filter(|span| span.subsec_nanos() == 0);
     whole
         .and_then(|span| span.as_secs().try_into().ok())

@@ -1,14 +1,16 @@
-//! Hosts, gateways, moves, events and metrics.
+//! Hosts, gateways, the leader, moves, events and metrics.
 
 use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
-use tidepool_model::api::{Event, GatewayGroup, Host, Migration};
+use tidepool_model::HostId;
+use tidepool_model::api::{Event, Gateway, GatewayGroup, Host, Leader, List, Migration};
 
 use super::instance::show_decision;
 use super::output::{self, Session, or_blank, or_dash, percent};
+use super::upgrade;
 
 #[derive(clap::Subcommand)]
 pub enum HostCommand {
@@ -22,13 +24,25 @@ pub enum HostCommand {
     Uncordon { id: String },
     /// Cordon a host, and move its instances away.
     Drain { id: String },
+    /// Say that a silent host writes to no volume, so that its instances start elsewhere. Make sure of that first.
+    Fence { id: String },
+    /// Forget a fenced or drained host that holds nothing, and end its certificate.
+    Remove { id: String },
+    /// Have agents start the program that is now at their path, one at a time, with their instances running.
+    Upgrade {
+        #[arg(value_name = "ID", required_unless_present = "all")]
+        ids: Vec<HostId>,
+        /// Every host that is reporting.
+        #[arg(long, conflicts_with = "ids")]
+        all: bool,
+    },
 }
 
 #[derive(clap::Args)]
 pub struct Newest {
     /// How many to show.
     #[arg(long, default_value = "50")]
-    limit: NonZeroUsize,
+    pub(super) limit: NonZeroUsize,
 }
 
 pub fn host(command: HostCommand, session: &Session) -> Result<()> {
@@ -39,6 +53,12 @@ pub fn host(command: HostCommand, session: &Session) -> Result<()> {
         HostCommand::Cordon { id } => act(&id, "cordon")?,
         HostCommand::Uncordon { id } => act(&id, "uncordon")?,
         HostCommand::Drain { id } => act(&id, "drain")?,
+        HostCommand::Fence { id } => act(&id, "fence")?,
+        HostCommand::Remove { id } => {
+            let removed = session.api.call(Method::DELETE, &["hosts", &id], &json!({}))?;
+            return session.show(&removed, |host: Host| output::line(format!("Removed {}.", host.id)));
+        }
+        HostCommand::Upgrade { ids, .. } => return upgrade::run(ids, session),
     };
     session.show(&host, show_host)
 }
@@ -47,16 +67,26 @@ fn heat(host: &Host) -> String {
     format!("{} ({})", percent(host.heat), host.temperature)
 }
 
+fn state(host: &Host) -> String {
+    format!("{}{}", host.state, or_blank(host.fenced_by.map(|by| format!(" by {by}"))))
+}
+
+fn agent(host: &Host) -> String {
+    format!("{}{}", host.agent_version, if host.upgrading { ", upgrading" } else { "" })
+}
+
 fn list_hosts(session: &Session) -> Result<()> {
     let hosts = session.api.pages(&["hosts"], &[], usize::MAX)?;
-    session.show_list(&hosts, ["HOST", "STATE", "RESERVED", "CAPACITY", "HEAT", "INSTANCES", "NOTE"], |host: &Host| {
+    let header = ["HOST", "STATE", "RESERVED", "CAPACITY", "HEAT", "INSTANCES", "AGENT", "NOTE"];
+    session.show_list(&hosts, header, |host: &Host| {
         [
             host.id.to_string(),
-            host.state.to_string(),
+            state(host),
             host.reserved_acu.to_string(),
             host.capacity_acu.to_string(),
             heat(host),
             host.instances.to_string(),
+            agent(host),
             or_blank(host.stuck.as_ref().map(|stuck| &stuck.reason).or(host.warnings.first())),
         ]
     })
@@ -70,7 +100,8 @@ fn show_host(host: Host) -> Result<()> {
     });
     let fields = [
         ("host", host.id.to_string()),
-        ("state", host.state.to_string()),
+        ("state", state(&host)),
+        ("agent", agent(&host)),
         ("reserved", format!("{} of {} ACU", host.reserved_acu, host.capacity_acu)),
         ("heat", heat(&host)),
         ("instances", host.instances.to_string()),
@@ -108,23 +139,39 @@ pub fn migrations(newest: &Newest, session: &Session) -> Result<()> {
     })
 }
 
+/// A line for each gateway, and one for a group that has none.
 pub fn gateways(session: &Session) -> Result<()> {
-    let groups = session.api.get(&["gateways"], &[])?;
-    session.show_list(
-        &groups,
-        ["GROUP", "HOST", "PORTS", "READY", "LISTENING", "METRICS", "NOTE"],
-        |it: &GatewayGroup| {
-            [
-                it.name.clone(),
-                it.host.clone(),
-                format!("{} to {}", it.first_port, it.last_port),
-                it.ready.to_string(),
-                it.listening.to_string(),
-                or_dash(it.metrics_url.as_ref()),
-                it.warnings.join("; "),
-            ]
-        },
-    )
+    let row = |group: &GatewayGroup, gateway: Option<&Gateway>| {
+        [
+            group.name.clone(),
+            group.host.clone(),
+            format!("{} to {}", group.first_port, group.last_port),
+            or_dash(gateway.map(|it| &it.id)),
+            gateway.is_some_and(|it| it.ready).to_string(),
+            or_dash(gateway.map(|it| it.listening)),
+            or_dash(gateway.and_then(|it| it.version.as_ref())),
+            or_dash(gateway.and_then(|it| it.metrics_url.as_ref())),
+            gateway.map_or("no gateway has joined".to_owned(), |it| it.warnings.join("; ")),
+        ]
+    };
+    session.show(&session.api.get(&["gateways"], &[])?, |groups: List<GatewayGroup>| {
+        let rows = groups.items.iter().flat_map(|group| {
+            let gateways = group.gateways.iter().map(Some).chain(group.gateways.is_empty().then_some(None));
+            gateways.map(move |gateway| row(group, gateway))
+        });
+        output::table(["GROUP", "HOST", "PORTS", "GATEWAY", "READY", "LISTENING", "VERSION", "METRICS", "NOTE"], rows)
+    })
+}
+
+pub fn leader(session: &Session) -> Result<()> {
+    session.show(&session.api.get(&["leader"], &[])?, |Leader { address, term, since, version }| {
+        output::fields([
+            ("leader", address),
+            ("term", term.to_string()),
+            ("since", since.to_string()),
+            ("version", version),
+        ])
+    })
 }
 
 pub fn metrics(session: &Session) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A command for each route of the REST API.
 
+mod access;
 mod api;
 mod backup;
 mod cluster;
@@ -11,9 +12,11 @@ mod instance;
 pub mod output;
 mod promotion;
 mod tenant;
+mod transport;
+mod upgrade;
 
 use anyhow::Result;
-pub use api::{Api, parse};
+pub use api::{AUTHORITY, Api, parse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -26,20 +29,27 @@ pub enum Command {
     /// List, explain, move and promote instances.
     #[command(subcommand)]
     Instance(instance::Command),
-    /// List, cordon and drain hosts.
+    /// List, cordon, drain, fence, remove and upgrade hosts.
     #[command(subcommand)]
     Host(fleet::HostCommand),
     /// Create tenants, and set their quotas.
     #[command(subcommand)]
     Tenant(tenant::Command),
+    /// Create, list and revoke tokens.
+    #[command(subcommand)]
+    Token(access::Command),
+    /// Show who changed what, newest first.
+    Audit(fleet::Newest),
     /// Show what happened, newest first.
     Events(fleet::Newest),
     /// Show moves and their reasons, newest first.
     Migrations(fleet::Newest),
     /// Show how many hosts the fleet should have and why, and those that it has added.
     FleetSize,
-    /// Show the gateway groups.
+    /// Show the gateways of each group.
     Gateways,
+    /// Show which fleet manager leads.
+    Leader,
     /// Print the fleet manager's Prometheus metrics.
     Metrics,
     /// Print the fleet and its last week as JSON, for `tidepool simulate --snapshot`.
@@ -54,10 +64,13 @@ pub fn run(command: Command, json: bool) -> Result<()> {
         Command::Instance(command) => instance::run(command, &session),
         Command::Host(command) => fleet::host(command, &session),
         Command::Tenant(command) => tenant::run(command, &session),
+        Command::Token(command) => access::token(command, &session),
+        Command::Audit(newest) => access::audit(&newest, &session),
         Command::Events(newest) => fleet::events(&["events"], &newest, &session),
         Command::Migrations(newest) => fleet::migrations(&newest, &session),
         Command::FleetSize => fleet_size::show(&session),
         Command::Gateways => fleet::gateways(&session),
+        Command::Leader => fleet::leader(&session),
         Command::Metrics => fleet::metrics(&session),
         Command::Snapshot => output::line(session.api.get(&["snapshot"], &[])?),
     }

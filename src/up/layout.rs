@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use tidepool_fleet_manager::{FLEET_TOKEN_FILE, OPERATOR_TOKEN_FILE};
+use tidepool_fleet_manager::{AUTHORITY_FILE, OPERATOR_TOKEN_FILE};
 
 use super::Requests;
 
@@ -48,6 +48,11 @@ impl Layout {
         Requests(self.0.join("added-hosts"))
     }
 
+    /// It is there only until the part has joined.
+    pub(super) fn join_token(&self, part: &str) -> PathBuf {
+        self.0.join(format!("{part}.token"))
+    }
+
     pub(super) fn log(&self, part: &str) -> PathBuf {
         self.logs().join(format!("{part}.log"))
     }
@@ -60,8 +65,8 @@ impl Layout {
         self.fleet_manager().join(OPERATOR_TOKEN_FILE)
     }
 
-    pub(super) fn fleet_token(&self) -> PathBuf {
-        self.fleet_manager().join(FLEET_TOKEN_FILE)
+    pub(super) fn authority(&self) -> PathBuf {
+        self.fleet_manager().join(AUTHORITY_FILE)
     }
 
     /// A file that `up` would overwrite, in a directory that it has not used before.

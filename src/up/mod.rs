@@ -4,6 +4,7 @@ pub mod delegation;
 mod layout;
 mod local_provider;
 mod machines;
+mod members;
 mod plan;
 mod supervisor;
 
@@ -16,7 +17,7 @@ use tidepool_cgroups::Group;
 use tidepool_host_agent::machine::Means;
 use tidepool_host_agent::unenforced_warning;
 use tidepool_model::Bytes;
-use tidepool_model::api::{GatewayGroup, Host, HostState};
+use tidepool_model::api::{GatewayGroup, Host};
 use tidepool_model::settings::DriverKind;
 use tidepool_platform::{secret, stored};
 
@@ -24,9 +25,10 @@ pub use self::layout::Layout;
 use self::layout::host_id;
 use self::local_provider::Added;
 pub use self::local_provider::{Local, Requests};
+use self::members::Member;
 use self::plan::Plan;
 use self::supervisor::Part;
-use crate::client::{Api, output};
+use crate::client::output;
 use crate::configuration::Sources;
 use crate::signals::Stops;
 use crate::tell;
@@ -110,30 +112,31 @@ async fn supervise(plan: &Plan, supervised: bool, json: bool) -> Result<()> {
 }
 
 async fn start(plan: &Plan, parts: &mut Vec<Part>, added: &mut Added) -> Result<()> {
-    let (layout, url) = (&plan.layout, plan.url());
+    let (layout, connect) = (&plan.layout, plan.connector());
     parts.push(Part::fleet_manager(layout, plan.listen)?);
-    let token_file = layout.operator_token();
-    let connect = move || Api::new(&url, &secret::read(&token_file)?);
     let probe = connect.clone();
-    wait_for("the fleet manager", parts, move || Ok(probe()?.text("healthz").is_ok())).await?;
+    wait_for("the fleet manager", parts, move || probe()?.text("readyz").map(|_| true)).await?;
     plan.remember()?;
 
-    for (number, own) in (1..).zip(&plan.machines.hosts) {
-        parts.push(Part::host_agent(layout, &plan.url(), &host_id(number), own)?);
-    }
-    for (group, own) in plan.settings.endpoints.keys().zip(&plan.machines.gateways) {
-        parts.push(Part::gateway(layout, &plan.url(), group, own)?);
+    let hosts = (1..=plan.hosts).map(|number| Member::host(layout, &host_id(number)));
+    let gateways = plan.settings.endpoints.keys().map(|group| Member::gateway(layout, group));
+    let members: Vec<_> = hosts.chain(gateways).collect();
+    members::admit(plan, members.clone()).await?;
+    for (member, own) in members.iter().zip(plan.machines.hosts.iter().chain(&plan.machines.gateways)) {
+        parts.push(Part::member(layout, &plan.parts_url(), member, own)?);
     }
     added.follow(plan).await?;
-    let expected = usize::from(plan.hosts) + added.count();
+    let (expected, joining) = (usize::from(plan.hosts) + added.count(), members.clone());
     wait_for("the hosts and the gateway", parts, move || {
         let api = connect()?;
         let (hosts, _) = api.list::<Host>(&["hosts"], &[], usize::MAX)?;
         let gateways: Vec<GatewayGroup> = serde_json::from_value(api.get(&["gateways"], &[])?["items"].take())?;
-        let reporting = hosts.iter().filter(|host| host.state != HostState::Silent).count();
-        Ok(reporting >= expected && gateways.iter().all(|group| group.ready))
+        let reporting = hosts.iter().filter(|host| !host.state.is_silent()).count();
+        let have_joined = joining.iter().all(|member| member.has_joined().is_ok_and(|has| has));
+        Ok(have_joined && reporting >= expected && gateways.iter().all(|group| group.ready))
     })
     .await?;
+    members.iter().try_for_each(Member::discard_token)?;
     parts.iter().for_each(Part::restart_from_now_on);
     Ok(())
 }
@@ -162,7 +165,11 @@ fn announce(plan: &Plan, json: bool) -> Result<()> {
     let token = secret::read(&plan.layout.operator_token())?;
     // The brackets of an IPv6 address mean something to a shell.
     let quoted = if url.contains('[') { format!("'{url}'") } else { url.clone() };
-    stored::write_private(&env, format!("export TIDEPOOL_URL={quoted}\nexport TIDEPOOL_TOKEN={token}\n").as_bytes())?;
+    let mut exports = format!("export TIDEPOOL_URL={quoted}\nexport TIDEPOOL_TOKEN={token}\n");
+    if let Some(authority) = plan.authority() {
+        exports += &format!("export TIDEPOOL_CA={}\n", shlex::try_quote(&authority.to_string_lossy())?);
+    }
+    stored::write_private(&env, exports.as_bytes())?;
     let (acu, size) = (plan.settings.acu, plan.settings.host.acu.unwrap_or_default());
     let guests = match &plan.means {
         Means::Qemu(qemu) => format!("\nGuests run on {}.", qemu.describe()),

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rand::RngExt;
@@ -11,12 +12,14 @@ use tidepool_host_agent::{assigned_instances, check_driver};
 use tidepool_model::settings::{DriverKind, Layers, ProviderKind, Settings};
 use tidepool_model::{Acu, AcuSize};
 use tidepool_platform::part_server::listen_error;
+use tidepool_platform::secret;
 use tidepool_platform::state_dir::{StateDir, create_private};
 use tidepool_platform::stored::{self, Stored};
 
 use super::Arguments;
 use super::layout::{Layout, host_id};
 use super::machines::Machines;
+use crate::client::Api;
 
 const DEFAULT_HOSTS: u8 = 2;
 /// Between the clusters' ports and the kernel's ephemeral ones, so that nothing takes it during a restart.
@@ -97,9 +100,29 @@ impl Plan {
         Ok(Self { layout, listen, hosts, settings: layers.settings()?, means, machines, local_disks, _lock: lock })
     }
 
+    /// Where this machine reaches the fleet manager.
+    fn address(&self) -> SocketAddr {
+        if self.listen.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, self.listen.port()).into() } else { self.listen }
+    }
+
+    /// For people.
     pub fn url(&self) -> String {
-        let everywhere = self.listen.ip().is_unspecified();
-        format!("http://{}", if everywhere { (Ipv4Addr::LOCALHOST, self.listen.port()).into() } else { self.listen })
+        if self.address().ip().is_loopback() { format!("http://{}", self.address()) } else { self.parts_url() }
+    }
+
+    pub fn parts_url(&self) -> String {
+        format!("https://{}", self.address())
+    }
+
+    /// What clients on other machines must trust, if there can be any.
+    pub fn authority(&self) -> Option<PathBuf> {
+        (!self.listen.ip().is_loopback() && self.settings.api.certificate.is_none()).then(|| self.layout.authority())
+    }
+
+    /// Connects as the operator. It blocks, and so must what it gives.
+    pub fn connector(&self) -> impl Fn() -> Result<Api> + Clone + Send + 'static {
+        let (url, token_file, authority) = (self.url(), self.layout.operator_token(), self.authority());
+        move || Api::trusting(&url, &secret::read(&token_file)?, authority.as_deref())
     }
 
     pub fn remember(&self) -> Result<()> {
@@ -136,9 +159,10 @@ fn layers(arguments: &Arguments, before: Option<&Remembered>, hosts: u8) -> Resu
 }
 
 fn choose_address(given: Option<SocketAddr>, before: Option<SocketAddr>, settings: &Settings) -> Result<SocketAddr> {
-    let before = before.filter(|before| settings.check_listener("", before.ip()).is_ok());
     let ip = given.or(before).map_or(Ipv4Addr::LOCALHOST.into(), |address| address.ip());
-    settings.check_listener("--listen", ip)?;
+    if settings.api.certificate.is_some() && !ip.is_loopback() && !ip.is_unspecified() {
+        bail!("`up` reaches its fleet on loopback when api.certificate is set, so give --listen 0.0.0.0:PORT");
+    }
     let free = |port| TcpListener::bind((ip, port)).map(|_| SocketAddr::new(ip, port));
     if let Some(given) = given.filter(|given| given.port() != 0) {
         return free(given.port()).map_err(|error| listen_error(given, &error).into());

@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use tidepool_platform::process::{ProcessIdentity, Signal};
+use nix::unistd::{Pid, getpgid};
+use tidepool_platform::process::{ProcessIdentity, Signal, own_program};
 use tidepool_platform::{Doing, logs};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
@@ -15,11 +16,13 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::layout::Layout;
+use super::members::{Kind, Member};
 use crate::tell;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const HEALTHY_RUN: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 const TRIM_LOG_EVERY: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -42,6 +45,8 @@ struct Recipe {
     program: PathBuf,
     arguments: Vec<OsString>,
     log: PathBuf,
+    /// Of its state directory.
+    lock: PathBuf,
     /// Instances outlive their agent, so only an agent that runs can stop them.
     owns_instances: bool,
 }
@@ -53,36 +58,15 @@ impl Part {
         Self::start(layout, "fleet-manager", "fleet-manager", &layout.fleet_manager(), &flags)
     }
 
-    pub fn host_agent(layout: &Layout, url: &str, id: &str, own: &[String]) -> io::Result<Self> {
-        Self::member(layout, "host-agent", id, &layout.host(id), url, ["--id", id], own)
-    }
-
-    pub fn gateway(layout: &Layout, url: &str, group: &str, own: &[String]) -> io::Result<Self> {
-        Self::member(
-            layout,
-            "gateway",
-            &format!("gateway-{group}"),
-            &layout.gateway(group),
-            url,
-            ["--group", group],
-            own,
-        )
-    }
-
-    fn member(
-        layout: &Layout,
-        kind: &str,
-        name: &str,
-        dir: &Path,
-        url: &str,
-        [flag, id]: [&str; 2],
-        own_settings: &[String],
-    ) -> io::Result<Self> {
-        let token_file = layout.fleet_token();
-        let flags = [flag, id, "--fleet-manager", url, "--token-file"].map(OsStr::new);
-        let own = own_settings.iter().flat_map(|setting| ["--set", setting].map(OsStr::new));
-        let flags: Vec<_> = flags.into_iter().chain([token_file.as_os_str()]).chain(own).collect();
-        Self::start(layout, kind, name, dir, &flags)
+    pub fn member(layout: &Layout, url: &str, member: &Member, own_settings: &[String]) -> io::Result<Self> {
+        let (kind, group) = match &member.kind {
+            Kind::Host => ("host-agent", None),
+            Kind::Gateway { group } => ("gateway", Some(["--group", group])),
+        };
+        let own = own_settings.iter().flat_map(|setting| ["--set", setting]);
+        let flags = group.into_iter().flatten().chain(["--id", &member.id, "--fleet-manager", url]).chain(own);
+        let flags = flags.chain(["--join-token"]).map(OsStr::new).chain([member.token_file.as_os_str()]);
+        Self::start(layout, kind, &member.name, &member.dir, &flags.collect::<Vec<_>>())
     }
 
     fn start(layout: &Layout, kind: &str, name: &str, dir: &Path, flags: &[&OsStr]) -> io::Result<Self> {
@@ -92,9 +76,10 @@ impl Part {
         arguments.push("--supervised".into());
         let recipe = Recipe {
             name: name.to_owned(),
-            program: std::env::current_exe()?,
+            program: own_program()?,
             arguments,
             log: layout.log(name),
+            lock: dir.join("lock"),
             owns_instances: kind == "host-agent",
         };
         let (mode, modes) = watch::channel(Mode::Starting);
@@ -165,15 +150,43 @@ impl Recipe {
     async fn run_once(&self, modes: &mut watch::Receiver<Mode>) -> io::Result<ExitStatus> {
         let mut child = self.spawn()?;
         // The part runs for as long as this is open, and `wait` would close it.
-        let lifeline = child.stdin.take();
-        loop {
-            tokio::select! {
-                status = child.wait() => return status,
-                deadline = stop_order(modes) => {
-                    drop(lifeline);
-                    return stop(child, deadline).await;
-                }
-                () = sleep(TRIM_LOG_EVERY) => logs::trim(&self.log),
+        let (lifeline, group) = (child.stdin.take(), child.id());
+        let ending = async {
+            let status = child.wait().await;
+            self.outlast_successors(group).await;
+            status
+        };
+        let keep_trimming = async {
+            loop {
+                sleep(TRIM_LOG_EVERY).await;
+                logs::trim(&self.log);
+            }
+        };
+        let deadline = tokio::select! {
+            status = ending => return status,
+            deadline = stop_order(modes) => deadline,
+            never = keep_trimming => never,
+        };
+        drop(lifeline);
+        let status = stop(child, deadline).await;
+        self.successor(group).inspect(|successor| successor.signal(Signal::SIGCONT));
+        if timeout(deadline, self.outlast_successors(group)).await.is_err() {
+            self.successor(group).inspect(|successor| successor.signal(Signal::SIGKILL));
+        }
+        status
+    }
+
+    /// A gateway hands over to a process of its own process group, which then has its lifeline and signs its lock.
+    fn successor(&self, group: Option<u32>) -> Option<ProcessIdentity> {
+        let pid = std::fs::read_to_string(&self.lock).ok()?.trim().parse().ok()?;
+        let its_group = u32::try_from(getpgid(Some(Pid::from_raw(pid))).ok()?.as_raw()).ok()?;
+        ProcessIdentity::of(pid).filter(|_| group == Some(its_group))
+    }
+
+    async fn outlast_successors(&self, group: Option<u32>) {
+        while let Some(successor) = self.successor(group) {
+            while successor.is_alive() {
+                sleep(LOOK_EVERY).await;
             }
         }
     }

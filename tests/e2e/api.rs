@@ -162,20 +162,23 @@ fn every_route_in_the_document_exists_needs_a_token_and_is_in_the_manual() {
 }
 
 #[test]
-fn every_part_serves_metrics_to_an_operator_and_they_are_in_the_manual() {
+fn every_part_serves_metrics_to_an_operator_or_a_planner_and_they_are_in_the_manual() {
     let fleet = Fleet::start("--hosts 1 --host-acu 4");
     let shop = fleet.api.running("shop", 1.5, 1.5);
     shop.connect();
-    let url = |list| fleet.api.items(list)[0]["metrics_url"].as_str().unwrap().to_owned();
+    let (host, gateway) = (fleet.api.get("/v1/hosts/host-1"), fleet.api.gateways().remove(0));
+    let url = |part: &Value| part["metrics_url"].as_str().unwrap().to_owned();
     let labels = format!("instance_id=\"{}\",cluster_id=\"{}\",cluster=\"shop\"", shop.instance, shop.id);
     let expected = [
         ("/metrics".to_owned(), format!("tidepool_instance_capacity_acu{{{labels}}} 1.5\n")),
         ("/metrics".to_owned(), format!("tidepool_instance_acu_utilization{{{labels}}} 0.")),
-        (url("/v1/hosts"), "tidepool_agent_reserved_acu 1.5\n".to_owned()),
-        (url("/v1/hosts"), format!("tidepool_manager_capacity_acu{{instance_id=\"{}\"}} 1.5\n", shop.instance)),
-        (url("/v1/gateways"), "tidepool_gateway_connections_total{outcome=\"served\"} 1\n".to_owned()),
+        (url(&host), "tidepool_agent_reserved_acu 1.5\n".to_owned()),
+        (url(&host), format!("tidepool_manager_capacity_acu{{instance_id=\"{}\"}} 1.5\n", shop.instance)),
+        (url(&gateway), "tidepool_gateway_connections_total{outcome=\"served\"} 1\n".to_owned()),
     ];
+    let planner = fleet.api.with_token(fleet.api.create_token(json!({"role": "planner"}))["token"].as_str().unwrap());
     for (url, line) in &expected {
+        eventually("a planner to be let in", || planner.fetch(url).status == 200);
         let page = until(line, || fleet.api.fetch(url).text, |page| page.contains(line));
         assert_eq!(fleet.api.with_token("").fetch(url).status, 401);
         for name in page.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {

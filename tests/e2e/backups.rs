@@ -245,7 +245,7 @@ fn a_backup_is_its_tenants_alone_and_fits_only_its_own_engine() {
     assert!(
         other.items("/v1/backups").is_empty() && other.items(&format!("/v1/backups?cluster={}", shop.id)).is_empty()
     );
-    acme.fetch(&format!("/internal/v1/clusters/{}/backup", shop.id)).refused(401, "unauthorized", "fleet.token");
+    acme.fetch(&format!("/internal/v1/clusters/{}/backup", shop.id)).refused(401, "unauthorized", "certificate");
 
     for (fields, rule) in [
         (json!({"engine": "mariadb"}), "engine must be postgres"),

@@ -54,6 +54,10 @@ fn each_route_has_a_command() {
         ("tenant show acme", "acme"),
         ("tenant list", "default"),
         ("events --limit 1", "tenant_changed"),
+        ("token create --role planner --note dashboards --expires-in 1h", "tp_"),
+        ("token list", "dashboards"),
+        ("audit", "/v1/tokens"),
+        ("leader", "127.0.0.1:"),
         ("metrics", "tidepool_host_heat"),
         ("doctor", "its 2 hosts report"),
         ("snapshot", &shop.instance),
@@ -68,6 +72,9 @@ fn each_route_has_a_command() {
     assert_eq!(fleet.command_json(&restore)["endpoint"]["port"], shop.port);
 
     assert_fails(fleet.command("cluster create big --min-acu 4 --max-acu 2 --json"), "must be at least min_acu");
+    assert_fails(fleet.command("host fence host-2"), "report");
+    assert_fails(fleet.command("host remove host-2"), "host-2");
+    assert_fails(fleet.command("token revoke tk_none"), "no such token");
     assert_fails(fleet.command("cluster set shop --max-acu inf"), "must be a number");
     assert_fails(fleet.command("cluster set shop"), "nothing to change");
     assert_fails(fleet.command("cluster show ../hosts"), "no cluster \"../hosts\"");
@@ -92,7 +99,6 @@ fn up_refuses_bad_input_and_creates_nothing() {
         ("--host-acu 2.2", "steps of 0.5"),
         ("--hosts 0", "--hosts"),
         ("--driver docker", "not one of: process"),
-        ("--listen 0.0.0.0:0", "network.allow_plain_text"),
         (&listen, "is already in use"),
     ];
     for (flags, cause) in cases {
@@ -124,12 +130,12 @@ fn up_refuses_a_directory_in_use_and_changes_that_would_strand_data() {
     let second_manager =
         tidepool("fleet-manager --listen 127.0.0.1:0 --dir").arg(fleet.dir.join("fleet-manager")).output();
     assert_fails(second_manager.unwrap(), "is in use by process");
-    let mut twin = tidepool("host-agent --id host-2 --fleet-manager");
-    twin.arg(&fleet.api.url).arg("--token-file").arg(fleet.dir.join("fleet-manager/fleet.token"));
-    assert_fails(
-        twin.arg("--dir").arg(fleet.scratch().join("twin")).output().unwrap(),
-        "already reporting as host host-2",
-    );
+    let (twin, urls) = (fleet.scratch().join("twin"), fleet.site().urls);
+    let refusal = || Part::start(tidepool(&format!("host-agent --id host-2 --fleet-manager {urls}")), &twin).refusal();
+    assert_mentions(refusal(), "has not joined a fleet; give it --join-token");
+    fs::create_dir_all(&twin).unwrap();
+    fs::copy(fleet.dir.join("hosts/host-2/identity.json"), twin.join("identity.json")).unwrap();
+    assert_mentions(refusal(), "already reporting as host host-2");
     assert!(fleet.dir.join("env").exists() && shop.try_connect().is_ok());
 
     fleet.stop(Signal::SIGTERM);
@@ -147,7 +153,7 @@ fn the_example_configurations_load_and_the_reference_has_every_default() {
     };
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().flatten();
     let examples: Vec<_> = files.filter(|file| file.path().extension().is_some_and(|it| it == "toml")).collect();
-    assert!(examples.len() >= 3);
+    assert!(examples.len() >= 2);
     for example in examples {
         load(&example.file_name().to_string_lossy(), &fs::read_to_string(example.path()).unwrap());
     }

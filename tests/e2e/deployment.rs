@@ -1,10 +1,8 @@
 //! Other ways to run: without root, and with the state in PostgreSQL.
 
-use std::fs;
-use std::net::TcpListener;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -12,11 +10,8 @@ use serde_json::json;
 use tempfile::TempDir;
 use tidepool_cgroups::Group;
 use tidepool_model::Bytes;
-use tidepool_platform::process::is_root;
 
 use crate::support::*;
-
-const NOBODY: u32 = 65_534;
 
 /// A directory of nobody's, with a copy of the binary that it can reach.
 fn home_for_nobody() -> (TempDir, PathBuf) {
@@ -93,37 +88,10 @@ fn without_root_it_uses_a_delegated_cgroup() {
     assert!(engine.cgroup().directories()[0].starts_with(group.0.directories()[0]));
 }
 
-/// Debian's PostgreSQL, on a port of its own.
-fn start_postgres(dir: &Path) -> (Daemon, String) {
-    let versions = fs::read_dir("/usr/lib/postgresql").expect("PostgreSQL is missing; `make test` installs it");
-    let bin =
-        versions.flatten().map(|version| version.path().join("bin")).filter(|bin| bin.join("initdb").exists()).max();
-    let command = |name: &str| {
-        let mut command = Command::new(bin.as_ref().unwrap().join(name));
-        if is_root() {
-            chown(dir, Some(NOBODY), Some(NOBODY)).unwrap();
-            command.uid(NOBODY).gid(NOBODY);
-        }
-        command.current_dir(dir).env_clear();
-        command
-    };
-    let initialized =
-        command("initdb").args(["-D", "data", "-U", "tidepool", "-A", "trust", "--no-sync"]).output().unwrap();
-    assert!(initialized.status.success(), "{initialized:?}");
-    let port = (19_000..19_999).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap().to_string();
-    let mut server = command("postgres");
-    server.args(["-D", "data", "-h", "127.0.0.1", "-p", &port, "-k", ""]);
-    let server = Daemon::start(&mut server, &dir.join("postgres.log"), Signal::SIGINT);
-    eventually("PostgreSQL", || {
-        command("pg_isready").args(["-q", "-h", "127.0.0.1", "-p", &port, "-U", "tidepool"]).status().unwrap().success()
-    });
-    (server, format!("postgres://tidepool@127.0.0.1:{port}/postgres"))
-}
-
 #[test]
 fn the_same_sql_runs_on_postgresql() {
-    let dir = scratch_dir();
-    let (_postgres, url) = start_postgres(dir.path());
+    let store = StateServer::start();
+    let url = &store.url;
     let fleet =
         Fleet::start(&format!("--hosts 2 --host-acu 4 --set store.url={url} --set retention.deleted_volumes=2s"));
     let api = &fleet.api;
@@ -155,14 +123,14 @@ fn the_same_sql_runs_on_postgresql() {
 
     api.call("DELETE /v1/clusters/shop", json!({})).ok();
     eventually("the purge", || !api.events(&shop, "cluster_purged").is_empty());
-    let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();
+    let log = store.log();
     assert!(!log.contains("ERROR"), "{log}");
 }
 
 #[test]
 fn on_postgresql_a_stored_history_gives_a_forecast_that_adds_a_host_ahead_of_a_rise() {
-    let dir = scratch_dir();
-    let (_postgres, url) = start_postgres(dir.path());
+    let store = StateServer::start();
+    let url = &store.url;
     let flags = format!(
         "--hosts 1 --host-acu 4 --set store.url={url} --set fleet_size.interval=200ms --set fleet_size.mode=act"
     );
@@ -176,7 +144,7 @@ fn on_postgresql_a_stored_history_gives_a_forecast_that_adds_a_host_ahead_of_a_r
     let history = "INSERT INTO hourly_peaks
         SELECT hour_ms - ago * 3600000, CASE WHEN ago % 24 = 22 THEN 5000 ELSE 1000 END
         FROM generate_series(1::bigint, 288) ago, (SELECT MIN(hour_ms) AS hour_ms FROM hourly_peaks) first";
-    assert!(Command::new("psql").env_clear().args(["-qX", "-d", &url, "-c", history]).status().unwrap().success());
+    store.sql(history);
     fleet.start_again(&format!("{flags} --set fleet_size.boot=2h --set fleet_size.join_deadline=2h"));
     fleet.api.wait_for_machines(&["serving"]);
     let events = fleet.api.items("/v1/events");
@@ -193,6 +161,6 @@ fn on_postgresql_a_stored_history_gives_a_forecast_that_adds_a_host_ahead_of_a_r
     fleet.stop(Signal::SIGTERM);
     fleet.start_again(&format!("{flags} --set fleet_size.boot=0s --set fleet_size.return_after=1s"));
     fleet.api.wait_for_machines(&["returned"]);
-    let log = fs::read_to_string(dir.path().join("postgres.log")).unwrap();
+    let log = store.log();
     assert!(!log.contains("ERROR"), "{log}");
 }

@@ -73,7 +73,7 @@ fn a_restarted_agent_adopts_its_instances_with_their_reservations() {
 
     fleet.begin_outage("host-agent");
     fleet.api.wait_for_instance(&shop, "its host's silence to show", |instance| instance["state"] == "unknown");
-    assert_eq!(fleet.api.get("/v1/hosts/host-1")["state"], "silent");
+    assert_eq!(fleet.api.get("/v1/hosts/host-1")["state"], "suspect");
     session.assert_work_goes_on();
     assert_eq!([&shop, &never_used].map(|database| database.connect().one::<u8>("SELECT 1")), [1, 1]);
 

@@ -47,6 +47,9 @@ fn a_host_is_added_for_a_pending_instance_and_later_emptied_and_returned_with_no
     let [shop, gone] = [("shop", 1.0), ("gone", 0.5)].map(|(name, acu)| fleet.api.running(name, acu, 1.0));
     let added = fleet.api.wait_for_machines(&["serving"]).remove(0);
     assert_eq!([&shop, &gone].map(|it| fleet.copies(it)), [[host_of(&added)]; 2]);
+    let ghost = fleet.scratch().join("ghost");
+    fs::create_dir(&ghost).unwrap();
+    fs::copy(fleet.dir.join("hosts").join(host_of(&added)).join("identity.json"), ghost.join("identity.json")).unwrap();
     let refused = fleet.api.create("refused", 3.5, 3.5);
     until("the ceiling", || fleet.api.get("/v1/fleet-size"), |size| size.to_string().contains("max_hosts holds back"));
 
@@ -73,17 +76,9 @@ fn a_host_is_added_for_a_pending_instance_and_later_emptied_and_returned_with_no
     let phases: Vec<_> = kinds.filter_map(|kind| Some(kind.strip_prefix("machine_")?.to_owned())).collect();
     assert_eq!(phases, ["launching", "booting", "serving", "emptying", "returning", "returned"]);
 
-    // Its name is never let back in.
-    let mut agent =
-        tidepool(&format!("host-agent --id {} --set host.acu=4 --fleet-manager {}", host_of(&added), api.url));
-    agent
-        .arg("--dir")
-        .arg(fleet.scratch().join("ghost"))
-        .arg("--token-file")
-        .arg(fleet.dir.join("fleet-manager/fleet.token"));
-    let log = fleet.scratch().join("ghost.log");
-    let _ghost = Daemon::start(&mut agent, &log, Signal::SIGUSR1);
-    until("a refusal", || fs::read_to_string(&log).unwrap(), |log| log.contains("has been returned to its provider"));
+    // Its certificate has ended with it.
+    let agent = tidepool(&format!("host-agent --id {} --fleet-manager {}", host_of(&added), fleet.site().urls));
+    assert_mentions(Part::start(agent, &ghost).refusal(), "the fleet manager refuses this part");
 }
 
 #[test]

@@ -95,11 +95,7 @@ fn a_destination_that_cannot_see_the_volume_leaves_the_source_running() {
     let fleet = Fleet::start("--hosts 1 --host-acu 4");
     let shop = fleet.api.running("shop", 0.5, 1.0);
     let mut session = shop.connect().begin_work();
-    let mut agent = tidepool("host-agent --id stray --set host.acu=4 --set host.storage_domain=local");
-    agent.args(["--fleet-manager", &fleet.api.url]).arg("--dir").arg(fleet.scratch().join("stray"));
-    agent.arg("--token-file").arg(fleet.dir.join("fleet-manager/fleet.token"));
-    let _agent = Daemon::start(&mut agent, &fleet.scratch().join("stray.log"), Signal::SIGUSR1);
-    eventually("the host to join", || fleet.api.items("/v1/hosts").len() == 2);
+    let _stray = fleet.site().host("stray", "--set host.storage_domain=local");
 
     fleet.api.migrate(&shop, json!({})).ok();
     let cancelled = fleet.api.wait_for_move();

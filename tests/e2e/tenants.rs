@@ -43,7 +43,8 @@ fn one_tenant_can_neither_see_nor_change_anothers_cluster() {
     ]) {
         rival.call(route, json!({})).refused(403, "forbidden", "operator");
     }
-    rival.fetch("/internal/v1/hosts/host-1/orders?known=x").refused(401, "unauthorized", "fleet.token");
+    let known = json!({"term": 0, "version": "x"});
+    rival.call("POST /internal/v1/hosts/host-1/orders", known).refused(401, "unauthorized", "certificate");
     assert!(Database { port: secret.port, ..own.clone() }.try_connect().is_err());
 
     // The rival's instance is moved because of its neighbour, and both were weighed.
@@ -147,7 +148,8 @@ fn each_instance_has_a_user_id_that_reads_no_other_volume() {
         |test, path: &Path| Command::new("test").arg(test).arg(path).uid(uid).gid(uid).status().unwrap().success();
     assert!(allowed("-w", &fleet.volume(&shop).join("data/ibdata1")));
     let secrets = ["env", "fleet-manager/fleet.db", "fleet-manager/operator.token", "hosts/host-1/host.json"];
-    let secrets = secrets.map(|file| fleet.dir.join(file)).into_iter();
+    let keys = ["fleet-manager/sealing.key", "hosts/host-1/identity.json"];
+    let secrets = secrets.into_iter().chain(keys).map(|file| fleet.dir.join(file));
     for file in secrets.chain([fleet.volume(&blog).join("data/ibdata1"), fleet.volume(&shop).join("admin.secret")]) {
         assert!(file.exists() && !allowed("-r", &file), "{}", file.display());
     }

@@ -164,3 +164,22 @@ fn an_empty_host_that_is_silent_and_no_longer_listed_is_forgotten() {
     assert_mentions(&rig.api.wait_for_machines(&["returned"])[0]["reason"], "gone from the provider, and held nothing");
     assert_eq!(rig.api.items("/v1/hosts").len(), 0);
 }
+
+#[test]
+fn a_silent_host_is_fenced_once_its_machine_is_terminated_and_not_while_it_shuts_down() {
+    let mut rig = Rig::new();
+    rig.script
+        .follow(|call| call.pass_on().map(|(status, body)| (status, body.replace(">terminated<", ">shutting-down<"))));
+    rig.run_with("min_hosts=1 adds_per_hour=1 recovery.lost_after=1s");
+    let machine = rig.api.wait_for_machines(&["booting"]).remove(0);
+    let (agent, host) = (rig.boot(&machine), machine["host"].as_str().unwrap());
+    rig.api.running("shop", 1.0, 1.0);
+    drop(agent);
+    rig.moto.call("TerminateInstances", &[("InstanceId.1", id_of(&machine))]);
+    rig.api.wait_for_host(host, "lost");
+    rig.let_it_run();
+    assert_eq!(rig.api.get(&format!("/v1/hosts/{host}"))["state"], "lost");
+
+    rig.script.follow(Call::pass_on);
+    assert_eq!(rig.api.wait_for_host(host, "fenced")["fenced_by"], "provider");
+}

@@ -43,8 +43,11 @@ fn a_launched_machine_joins_by_its_user_data_and_is_terminated_only_once_it_hold
     let allowed: BTreeSet<_> = actions.map(|action| action.as_str().unwrap().to_owned()).collect();
     let used = rig.script.calls("").into_iter().map(|call| format!("ec2:{}", call.action()));
     assert_eq!(allowed, used.chain(["ec2:CreateTags".to_owned()]).collect());
-    let token = std::fs::read_to_string(rig.dir.path().join("manager/fleet.token")).unwrap();
-    assert!(!std::fs::read_to_string(rig.dir.path().join("manager.log")).unwrap().contains(token.trim()));
+    let token = std::fs::read_to_string(rig.dir.path().join("machine/join.token")).unwrap();
+    for log in ["manager.log", "agent.log"] {
+        let secret = tidepool_platform::trust::secret_of(&token);
+        assert!(!std::fs::read_to_string(rig.dir.path().join(log)).unwrap().contains(secret), "{log}");
+    }
 }
 
 #[test]

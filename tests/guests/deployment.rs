@@ -4,11 +4,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tidepool_model::settings::Network;
 use tidepool_network::Switch;
-use tidepool_platform::{secret, tool};
+use tidepool_platform::tool;
 use tidepool_qemu::image::Images;
 
 use crate::rig::*;
@@ -27,42 +26,34 @@ fn a_host_with_another_image_fetches_the_guests_own_and_a_gateway_can_share_a_ho
         std::os::unix::fs::symlink(base.join(name), other_images.join(base.file_name().unwrap()).join(name)).unwrap();
     }
 
-    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-    let (url, state) = (format!("http://127.0.0.1:{port}"), scratch.path().join("manager"));
-    let start = |name: &str, command: &mut Command| {
-        let command = command.arg("--supervised").arg("--dir").arg(scratch.path().join(name));
-        Daemon::start(command, &scratch.path().join(format!("{name}.log")), Signal::SIGUSR1)
-    };
-    let _manager =
-        start("manager", &mut tidepool(&format!("fleet-manager --listen 127.0.0.1:{port} --set acu.memory=512MiB")));
-    eventually("its tokens", || state.join("fleet.token").exists());
+    let manager = Manager::start(&scratch.path().join("manager"), "--set acu.cpu=0.5");
+    let (site, api) = (Site::of([&manager], scratch.path()), &manager.api);
     let member = |words: &str, (namespace, address): &(tidepool_network::Namespace, _)| {
         let mut command = with_images(&format!(
-            "{words} --fleet-manager {url} --set host.driver=qemu --set host.acu=4 --set host.storage_domain=shared \
+            "{words} --set host.driver=qemu --set host.acu=4 --set host.storage_domain=shared \
              --set gateway.hold_deadline=90s --set network.address={address} --set network.namespace={}",
             namespace.path().display()
         ));
-        command.arg("--token-file").arg(state.join("fleet.token"));
         command.arg("--set").arg(format!("host.volumes={}", scratch.path().join("volumes").display()));
         command
     };
+    let mut with_other_images = member("host-agent --id second", &second);
+    with_other_images.arg(format!("--set=qemu.images={}", other_images.display()));
     let _parts = [
-        start("gateway", &mut member("gateway", &first)),
-        start("first", &mut member("host-agent --id first", &first)),
-        start(
-            "second",
-            member("host-agent --id second", &second).arg(format!("--set=qemu.images={}", other_images.display())),
-        ),
+        site.gateway_with(member("gateway --id gateway", &first), "gateway"),
+        site.host_with(member("host-agent --id first", &first), "first"),
+        site.host_with(with_other_images, "second"),
     ];
-    let api = Api::new(&url, &secret::read(&state.join("operator.token")).unwrap());
-    until("both hosts", || api.items("/v1/hosts"), |hosts| hosts.len() == 2);
+    for host in ["first", "second"] {
+        api.wait_for_host(host, "ready");
+    }
     let shop = api.running("shop", 1.0, 1.0);
     let mut session = shop.connect().begin_work();
 
     let fetched = other_images.join(root.file_name().unwrap());
     assert!(!fetched.exists());
     for host in ["second", "first"] {
-        let moved = move_live(&api, &shop);
+        let moved = move_live(api, &shop);
         assert_eq!([&moved["phase"], &moved["to"]], ["completed", host], "{moved}");
         session.assert_work_goes_on();
     }

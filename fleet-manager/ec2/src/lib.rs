@@ -82,6 +82,8 @@ fn machine(instance: &Instance, fleet: &str) -> Option<Machine> {
         id: instance.instance_id()?.to_owned(),
         host: tag(HOST_TAG)?.parse().ok()?,
         has_ended: matches!(state, Some(InstanceStateName::ShuttingDown | InstanceStateName::Terminated)),
+        // One that is shutting down may still write.
+        is_terminated: state == Some(&InstanceStateName::Terminated),
     })
 }
 

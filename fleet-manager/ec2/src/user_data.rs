@@ -7,9 +7,9 @@ use tidepool_platform::provider::{Failure, Launch};
 pub(crate) fn script(launch: Launch<'_>, size: Acu, settings: &Settings) -> Result<String, Failure> {
     let values = [
         ("dir", settings.ec2.host_dir.as_str()),
-        ("token", launch.fleet_token),
+        ("token", launch.join_token),
         ("host", launch.host.as_str()),
-        ("url", settings.ec2.join_url.as_deref().unwrap_or_default()),
+        ("urls", settings.ec2.join_url.as_deref().unwrap_or_default()),
         ("zone", launch.zone),
         ("acu", &size.to_string()),
         ("driver", settings.host.driver.as_str()),

@@ -13,6 +13,8 @@ const CONNECTED: Rule = Rule("connected", "has connections to break, and its hos
 const MOVED_LATELY: Rule = Rule("moved_lately", "moved lately");
 const FAILED_LATELY: Rule = Rule("failed_lately", "its last move has just failed");
 const CANNOT_CONVERGE: Rule = Rule("cannot_converge", "not in a state to be moved");
+const OVER_BUDGET: Rule =
+    Rule("disruption_budget", "drains have another of its cluster out of service, or as many instances as they may");
 const NO_RELIEF: Rule = Rule("no_relief", "uses too little of the hot resource");
 
 const PREFERENCES: Preferences = [("no connections to break", 4), ("rarely moved", 2), ("a reader", 1)];
@@ -67,6 +69,11 @@ impl Fleet {
         Departure { chosen: winner.zip(destination.flatten()), instances, destinations }
     }
 
+    fn may_disrupt(&self, instance: usize) -> bool {
+        let is_kin_moving = || self.kin_of(instance).any(|(other, _)| self.instances[other].moving_to.is_some());
+        self.disrupted < self.settings.moves.disruption_budget && !is_kin_moving()
+    }
+
     fn weigh_departure(&self, index: usize, from: usize, trouble: Trouble) -> Result<Score, Rule> {
         let (instance, host) = (&self.instances[index], &self.hosts[from]);
         let load = Load::of(instance);
@@ -85,6 +92,7 @@ impl Fleet {
             (rested || draining, MOVED_LATELY),
             (!instance.move_failed_lately(self.now), FAILED_LATELY),
             (instance.can_converge, CANNOT_CONVERGE),
+            (!draining || !instance.stops_to_leave(host) || self.may_disrupt(index), OVER_BUDGET),
             (draining || relief > if measured.is_some() { LEAST_RELIEF } else { 0.0 }, NO_RELIEF),
         ])?;
         let meets = [instance.connections == 0 || !disruptive, instance.moves <= 1, instance.reader];

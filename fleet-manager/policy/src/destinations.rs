@@ -13,6 +13,7 @@ const CORDONED: Rule = Rule("cordoned", "cordoned or draining");
 const NO_ENGINE: Rule = Rule("no_engine", "lacks the engine");
 const NO_VERSION: Rule = Rule("no_engine_version", "lacks the cluster's major version of the engine");
 const HAS_KIN: Rule = Rule("same_cluster", "has another instance of the cluster");
+const KEEPS_FAILING: Rule = Rule("keeps_failing", "the instance has failed there again and again");
 const NO_DISK: Rule = Rule("no_disk_space", "short of disk space");
 const NO_BANDWIDTH: Rule = Rule("no_bandwidth", "it or the source is busy with other moves");
 const TOO_SLOW: Rule = Rule("cannot_converge", "the instance has too much memory, or changes it too fast, to be sent");
@@ -104,6 +105,7 @@ impl Fleet {
             (host.engines.contains(&instance.engine), NO_ENGINE),
             (host.has_version_for(instance), NO_VERSION),
             (!joins_kin, HAS_KIN),
+            (!instance.shunned.contains(&host.id) || matches!(purpose, Purpose::Named(_)), KEEPS_FAILING),
         ])?;
         let (way, is_free) = (way?, |host: usize| self.tallies[host].moves_in_flight < self.settings.moves.per_host);
         let is_rested = instance.move_failed_at.is_none_or(|at| self.now.since(at) >= *self.settings.moves.cooldown);

@@ -36,6 +36,8 @@ pub(crate) struct Seat {
     pub host: Option<usize>,
     pub moving_to: Option<usize>,
     mirrored: Bytes,
+    /// A drain has it out of service.
+    is_disrupted: bool,
     /// Its cluster has had another instance. Most have not, and need not be looked up.
     pub may_have_kin: bool,
 }
@@ -62,6 +64,8 @@ pub struct Fleet {
     pub(crate) host_index: HashMap<HostId, usize>,
     /// The hosts of each storage domain that are not draining. A domain with none has no entry.
     pub(crate) staying: HashMap<String, usize>,
+    /// The instances that drains have out of service.
+    pub(crate) disrupted: u32,
     vacant_hosts: Vec<usize>,
     instance_index: HashMap<InstanceId, usize>,
     homeless: BTreeSet<usize>,
@@ -91,6 +95,7 @@ impl Fleet {
             watched: BTreeSet::new(),
             host_index: HashMap::new(),
             staying: HashMap::new(),
+            disrupted: 0,
             vacant_hosts: Vec::new(),
             instance_index: HashMap::new(),
             homeless: BTreeSet::new(),
@@ -238,6 +243,16 @@ impl Fleet {
         self.host_index.get(host).map(|&host| self.tallies[host].load.heat(&self.hosts[host]))
     }
 
+    /// As it was last told.
+    pub fn host(&self, host: &HostId) -> Option<&Host> {
+        self.host_index.get(host).map(|index| &self.hosts[*index])
+    }
+
+    /// Likewise, with what has been decided since.
+    pub fn instance(&self, instance: &InstanceId) -> Option<&Instance> {
+        self.instance_index.get(instance).map(|index| &self.instances[*index])
+    }
+
     pub fn key(&self, instance: &InstanceId) -> Option<Key> {
         self.instance_index.get(instance).copied().map(Key)
     }
@@ -289,7 +304,10 @@ impl Fleet {
         let moving_to = instance.moving_to.as_ref().and_then(|(to, _)| self.host_index.get(to)).copied();
         let is_mirrored = moving_to.is_some_and(|to| self.hosts[to].storage_domain != self.hosts[host].storage_domain);
         let mirrored = if is_mirrored { instance.volume } else { Bytes::ZERO };
-        self.seats[index] = Seat { host: Some(host), moving_to, mirrored, may_have_kin: false };
+        let is_drained = self.hosts[host].schedule == Schedule::Draining;
+        let is_disrupted = moving_to.is_some() && is_drained && instance.stops_to_leave(&self.hosts[host]);
+        self.disrupted += u32::from(is_disrupted);
+        self.seats[index] = Seat { host: Some(host), moving_to, mirrored, is_disrupted, may_have_kin: false };
         self.tallies[host].residents.push(index);
         let places = [Some(host), moving_to].into_iter().flatten().map(|host| (index, host));
         let kin = self.cluster_hosts.entry(instance.cluster.clone()).or_default();
@@ -308,11 +326,12 @@ impl Fleet {
     }
 
     fn unseat(&mut self, index: usize) {
-        let Seat { host: Some(host), moving_to, mirrored, .. } = self.seats[index] else {
+        let Seat { host: Some(host), moving_to, mirrored, is_disrupted, .. } = self.seats[index] else {
             self.homeless.remove(&index);
             return;
         };
         self.count(index, Load::minus);
+        self.disrupted -= u32::from(is_disrupted);
         if let Some(to) = moving_to {
             self.tallies[to].mirrored = self.tallies[to].mirrored - mirrored;
             [host, to].into_iter().for_each(|host| self.tallies[host].moves_in_flight -= 1);

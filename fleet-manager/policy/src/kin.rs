@@ -15,10 +15,15 @@ const PREFERENCES: Preferences = [("a reader", 4), ("no connections to break", 2
 impl Fleet {
     /// The hosts that the other instances of its cluster are on, or are going to.
     pub(crate) fn hosts_of_kin(&self, instance: usize) -> impl Iterator<Item = usize> + Clone {
+        self.kin_of(instance).map(|(_, host)| host)
+    }
+
+    /// Those instances, each with such a host.
+    pub(crate) fn kin_of(&self, instance: usize) -> impl Iterator<Item = (usize, usize)> + Clone {
         let seat = self.seats[instance];
         let cluster = (seat.may_have_kin || seat.host.is_none()).then(|| &self.instances[instance].cluster);
         let places = cluster.and_then(|cluster| self.cluster_hosts.get(cluster)).into_iter().flatten();
-        places.filter(move |(other, _)| *other != instance).map(|(_, host)| *host)
+        places.filter(move |(other, _)| *other != instance).copied()
     }
 
     /// Whether an instance of this host would find one of its cluster on every other.

@@ -47,14 +47,16 @@ impl Fleet {
         outcome
     }
 
-    /// For an instance whose host has no room to start it. It has no connections to break, so it cannot opt out.
+    /// For an instance that does not start on its host. It has no connections to break, so it cannot opt out.
     pub fn start_elsewhere(&mut self, instance: &InstanceId) -> Option<Move> {
         let index = self.known(instance).ok()?;
         let instance = &self.instances[index];
         if instance.moving_to.is_some() || instance.move_failed_lately(self.now) {
             return None;
         }
-        self.move_off(index, Purpose::Evacuation, "Its host had no room to start it. ").ok()
+        let keeps_failing = instance.host.as_ref().is_some_and(|host| instance.shunned.contains(host));
+        let cause = if keeps_failing { "It kept failing on its host. " } else { "Its host had no room to start it. " };
+        self.move_off(index, Purpose::Evacuation, cause).ok()
     }
 
     fn move_off(&mut self, index: usize, purpose: Purpose<'_>, cause: &str) -> Result<Move, Stuck> {

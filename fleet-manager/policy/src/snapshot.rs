@@ -126,6 +126,9 @@ pub struct Instance {
     pub moves: u32,
     pub moved_at: Option<Timestamp>,
     pub move_failed_at: Option<Timestamp>,
+    /// The hosts on which it has kept failing lately.
+    #[serde(default)]
+    pub shunned: Vec<HostId>,
 }
 
 /// The figures of an instance that change all the time.
@@ -139,6 +142,11 @@ pub struct Reading {
 }
 
 impl Instance {
+    /// Only a running guest serves while it moves.
+    pub(crate) fn stops_to_leave(&self, host: &Host) -> bool {
+        host.hypervisor.is_none() || self.activity != Activity::Awake
+    }
+
     pub(crate) fn move_failed_lately(&self, now: Timestamp) -> bool {
         self.move_failed_at.is_some_and(|at| now.since(at) < RETRY_MOVE_AFTER)
     }

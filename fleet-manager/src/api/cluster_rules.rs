@@ -9,13 +9,13 @@ use tidepool_model::api::{ChangeCluster, CreateCluster, Credentials};
 use tidepool_model::protocol::charter::Account;
 use tidepool_model::settings::{LEAST_STORAGE, Settings};
 use tidepool_model::{Acu, AcuRange, EngineKind, FieldError, check_name};
-use tidepool_platform::{now, secret};
+use tidepool_platform::secret;
 
 use super::problem::ApiError;
-use crate::new_id;
-use crate::store::clusters::{self, Cluster, Lifecycle, Synchrony};
-use crate::store::hosts::{self, Host};
-use crate::store::{Db, tenants};
+use crate::ids;
+use crate::state::{Hosts, State};
+use crate::store::clusters::{Cluster, Lifecycle, Synchrony};
+use crate::store::identity::USER_SLOTS;
 
 const DATABASE: &str = "app";
 const USERNAME: &str = "app";
@@ -23,23 +23,25 @@ const DEFAULT_AUTO_PAUSE_SECONDS: i64 = 300;
 const DEFAULT_MAX_LAG_SECONDS: i64 = 5;
 const DEFAULT_BACKUPS_KEPT: u32 = 7;
 const MOST_READERS: u32 = 15;
+const MOST_INSTANCES: usize = 1_000_000;
+const _: () = assert!(MOST_INSTANCES < USER_SLOTS as usize);
 const LONGEST_VERSION: usize = 16;
 
 /// The cluster that a request describes, still without an endpoint.
 pub fn draft(
+    state: &mut State,
     settings: &Settings,
-    hosts: &[Host],
     tenant: i64,
+    account: Account,
     request: CreateCluster,
-) -> Result<(Cluster, Credentials), ApiError> {
-    let (account, credentials) = new_account(request.engine);
+) -> Result<Cluster, ApiError> {
     let mut cluster = Cluster {
-        id: new_id("cl")?,
+        id: ids::new("cl", state.now, &mut state.random),
         seq: 0,
         tenant,
         name: request.name,
         engine: request.engine,
-        engine_version: version(hosts, request.engine, request.engine_version)?,
+        engine_version: version(&state.hosts, request.engine, request.engine_version)?,
         range: AcuRange::checked(request.min_acu, request.max_acu)?,
         auto_pause_seconds: None,
         readers: 0,
@@ -55,13 +57,13 @@ pub fn draft(
         gateway_group: String::new(),
         port: 0,
         reader_port: None,
-        writer: new_id("in")?,
+        writer: ids::new("in", state.now, &mut state.random),
         revision: 0,
         password_revision: 0,
         restart_revision: 0,
         synchrony: Synchrony::Off,
         lifecycle: Lifecycle::Live,
-        created_at: now(),
+        created_at: state.now,
         purge_after: None,
     };
     let bounded = ChangeCluster {
@@ -74,20 +76,20 @@ pub fn draft(
         ..ChangeCluster::default()
     };
     apply(settings, &mut cluster, &bounded)?;
-    Ok((cluster, credentials))
+    Ok(cluster)
 }
 
 /// A fleet without hosts takes any, since it may be about to get its first.
-fn version(hosts: &[Host], engine: EngineKind, asked: Option<String>) -> Result<Option<String>, FieldError> {
-    let installed = hosts.iter().flat_map(|host| &host.facts.engines).filter(|it| it.engine == engine);
-    let majors: Vec<_> = installed.map(|it| it.major()).collect::<BTreeSet<_>>().into_iter().collect();
+fn version(hosts: &Hosts, engine: EngineKind, asked: Option<String>) -> Result<Option<String>, FieldError> {
+    let majors: Vec<_> =
+        hosts.releases(engine).map(|(release, _)| release.major()).collect::<BTreeSet<_>>().into_iter().collect();
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     let refuse = |rule: String| Err(FieldError::new("engine_version", rule));
     match asked {
-        _ if majors.is_empty() && !hosts.is_empty() => {
+        _ if majors.is_empty() && hosts.count() > 0 => {
             Err(FieldError::new("engine", format!("must be one that a host has, and none has {engine}")))
         }
-        None => Ok(hosts::newest_version(hosts, engine)),
+        None => Ok(hosts.newest_version(engine)),
         Some(asked) if !majors.is_empty() && !majors.contains(&asked) => {
             refuse(format!("must be a major version of {engine} that a host has: {}", majors.join(", ")))
         }
@@ -148,9 +150,9 @@ pub fn apply(settings: &Settings, cluster: &mut Cluster, change: &ChangeCluster)
     Ok(())
 }
 
-pub async fn check_name_is_free(db: &mut Db, tenant: i64, name: &str) -> Result<(), ApiError> {
+pub fn check_name_is_free(state: &State, tenant: i64, name: &str) -> Result<(), ApiError> {
     check_name(name).map_err(|rule| FieldError::new("name", rule))?;
-    match clusters::find(db, tenant, name).await? {
+    match state.clusters.named(tenant, name) {
         Some(other) => {
             Err(ApiError::conflict("name_taken", format!("name: there is already a cluster {}", other.name)))
         }
@@ -158,15 +160,22 @@ pub async fn check_name_is_free(db: &mut Db, tenant: i64, name: &str) -> Result<
     }
 }
 
-/// What it counts against its tenant's quota.
-pub fn maximums(cluster: &Cluster) -> Acu {
-    (0..=cluster.readers).map(|_| cluster.range.max).sum()
+/// Each instance needs a user id, and some are kept for the readers that replace lost ones.
+pub fn check_fleet_has_room(state: &State, more_instances: usize) -> Result<(), ApiError> {
+    if state.clusters.members_count() + more_instances <= MOST_INSTANCES {
+        return Ok(());
+    }
+    Err(ApiError::conflict(
+        "fleet_full",
+        format!("a fleet has at most {MOST_INSTANCES} instances, with those that are deleted"),
+    ))
 }
 
 /// Whether the tenant may have `more` added to its maximums.
-pub async fn check_quota(db: &mut Db, tenant: i64, more: Acu) -> Result<(), ApiError> {
-    let Some(quota) = tenants::get(db, tenant).await?.quota.filter(|_| more > Acu::ZERO) else { return Ok(()) };
-    match tenants::used(db, tenant).await? + more {
+pub fn check_quota(state: &State, tenant: i64, more: Acu) -> Result<(), ApiError> {
+    let quota = state.access.tenants.get(&tenant).and_then(|tenant| tenant.quota);
+    let Some(quota) = quota.filter(|_| more > Acu::ZERO) else { return Ok(()) };
+    match state.clusters.used_by(tenant) + more {
         total if total <= quota => Ok(()),
         total => {
             let detail = format!("max_acu would sum to {total} over your instances, and your quota is {quota} ACU");

@@ -1,62 +1,99 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::http::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use tidepool_model::api::{ChangeCluster, Cluster, CreateCluster, List, RestoreCluster};
-use tidepool_platform::now;
+use tidepool_model::{ClusterId, check_name};
 use utoipa::IntoParams;
 
 use super::auth::Caller;
 use super::idempotent::Attempt;
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
-use super::{Answer, Shared, backups, cluster_rules, readers, views};
+use super::{Answer, Shared, backups, cluster_rules, creation, readers, views};
+use crate::control::{Control, routes};
 use crate::manager::Manager;
-use crate::reconcile::membership::DEFAULT_TIER;
+use crate::state::State;
 use crate::store::clusters::{self, Lifecycle};
-use crate::store::events::{self, About};
-use crate::store::{Db, Writing, hosts, instances, usage};
-use crate::{certificates, endpoints};
+use crate::store::events::About;
+use crate::store::load::{self, Purged};
 
-/// How long an answer waits for the gateway to open a new port, so that a client can connect at once.
+/// How long an answer waits for the gateways to open a new port, so that a client can connect at once.
 const PORT_DEADLINE: Duration = Duration::from_secs(2);
 
-/// Another tenant's cluster is not found, exactly as if it did not exist.
-pub(super) async fn find(db: &mut Db, caller: Caller, name: &str) -> Result<clusters::Cluster, ApiError> {
-    let found = clusters::find(db, caller.tenant, name).await?;
-    found.ok_or_else(|| ApiError::not_found(format!("there is no cluster {name:?}")))
+fn as_id(name: &str) -> Option<ClusterId> {
+    name.parse().ok().filter(|_| check_name(name).is_err())
 }
 
-pub(super) async fn find_live(db: &mut Db, caller: Caller, name: &str) -> Result<clusters::Cluster, ApiError> {
-    match find(db, caller, name).await? {
-        cluster if cluster.is_live() => Ok(cluster),
+/// A live one by its name, or any that has its volumes by its id. Another tenant's is as if it did not exist.
+fn find<'a>(state: &'a State, caller: &Caller, name: &str) -> Option<&'a Arc<clusters::Cluster>> {
+    let found = as_id(name).map_or_else(|| state.clusters.named(caller.tenant, name), |id| state.clusters.get(&id));
+    found.filter(|cluster| cluster.tenant == caller.tenant && cluster.lifecycle < Lifecycle::Purging)
+}
+
+fn no_such_cluster(name: &str) -> ApiError {
+    ApiError::not_found(format!("there is no cluster {name:?}"))
+}
+
+async fn find_purged(manager: &Manager, caller: &Caller, name: &str) -> Result<Option<Purged>, ApiError> {
+    let Some(id) = as_id(name) else { return Ok(None) };
+    Ok(load::purged(&mut *manager.read().await?, caller.tenant, &id).await?)
+}
+
+/// Also one of which only the history is left.
+pub(super) async fn find_ever(
+    manager: &Manager,
+    caller: &Caller,
+    name: &str,
+) -> Result<Arc<clusters::Cluster>, ApiError> {
+    let found = find(&manager.control().state, caller, name).cloned();
+    match found {
+        Some(cluster) => Ok(cluster),
+        None => find_purged(manager, caller, name)
+            .await?
+            .map(|it| Arc::new(it.cluster))
+            .ok_or_else(|| no_such_cluster(name)),
+    }
+}
+
+pub(super) fn find_live(state: &State, caller: &Caller, name: &str) -> Result<clusters::Cluster, ApiError> {
+    match find(state, caller, name).ok_or_else(|| no_such_cluster(name))? {
+        cluster if cluster.is_live() => Ok(clusters::Cluster::clone(cluster)),
         cluster => Err(ApiError::conflict("cluster_deleted", format!("the cluster {} is deleted", cluster.id))),
     }
 }
 
-/// Stores a changed cluster with its event, and answers with it.
+/// Changes a cluster, and answers with it. `change` gives it as it is to be, with the kind and the message of its event.
 pub(super) async fn save(
     manager: &Manager,
-    mut db: Writing<'_>,
-    cluster: &mut clusters::Cluster,
-    kind: &str,
-    message: &str,
+    caller: &Caller,
+    change: impl FnOnce(&mut Control) -> Result<(clusters::Cluster, &'static str, String), ApiError>,
 ) -> Answer<Cluster> {
-    clusters::update(&mut db, cluster).await?;
-    events::record(&mut db, now(), About::Cluster(cluster, None), kind, message).await?;
-    let answer = views::cluster(manager, &mut db, cluster).await?;
-    manager.commit(db).await?;
-    Ok(Json(answer))
+    let saving = caller.change(manager, |control| {
+        let (mut cluster, kind, message) = change(control)?;
+        let ports = |it: &clusters::Cluster| if it.is_live() { it.open_ports().count() } else { 0 };
+        let has_more_ports =
+            control.state.clusters.get(&cluster.id).is_some_and(|before| ports(&cluster) > ports(before));
+        control.state.put_cluster(&mut cluster);
+        control.state.event(About::Cluster(&cluster, None), kind, &message);
+        Ok((views::cluster(control, &cluster), has_more_ports.then_some(cluster)))
+    });
+    let (answer, opened) = saving.await?;
+    if let Some(cluster) = opened {
+        wait_for_ports(manager, &cluster).await;
+    }
+    views::with_authority(manager, answer).await
 }
 
-async fn wait_for_port(manager: &Manager, cluster: &clusters::Cluster) {
-    let settled = || {
-        let observed = manager.observed();
-        let gateway = observed.gateway(&cluster.gateway_group);
-        gateway.is_none_or(|gateway| cluster.open_ports().all(|port| gateway.listening.contains(&port)))
+async fn wait_for_ports(manager: &Manager, cluster: &clusters::Cluster) {
+    let mut reports = manager.gateway_reports.listen(&cluster.gateway_group);
+    let all_have = || {
+        let control = manager.control();
+        routes::reports(&control, &cluster.gateway_group).all(|report| routes::has_ports(&control, report, cluster))
     };
-    manager.wait_for_reports(PORT_DEADLINE, settled).await;
+    tokio::time::timeout(PORT_DEADLINE, async { while !all_have() && reports.changed().await.is_ok() {} }).await.ok();
 }
 
 /// Create a cluster
@@ -71,36 +108,25 @@ pub async fn create_cluster(
     headers: HeaderMap,
     Body(mut request): Body<CreateCluster>,
 ) -> Result<(StatusCode, Json<Cluster>), ApiError> {
-    let attempt = Attempt::new(caller, &headers, &request)?;
-    let mut db = manager.store.write().await?;
-    if let Some(answer) = attempt.earlier_answer(&manager, &mut db).await? {
+    let attempt = Attempt::begin(&manager, &caller, &headers, &request).await?;
+    if let Some(answer) = attempt.earlier_answer().await? {
         return Ok((StatusCode::CREATED, Json(answer)));
     }
-    backups::source(&manager, &mut db, caller, &mut request).await?;
-    let hosts = hosts::all(&mut db).await?;
-    let (mut cluster, credentials) = cluster_rules::draft(&manager.settings, &hosts, caller.tenant, request)?;
-    if cluster.backup_interval_seconds.is_some() {
-        backups::check_store(&manager)?;
+    // A backup is deleted only in a transaction, so it cannot be while this one is open.
+    let mut guard = if request.backup.is_some() { Some(manager.write().await?) } else { None };
+    if let Some(db) = &mut guard {
+        backups::source(&manager, db, &caller, &mut request).await?;
     }
-    cluster_rules::check_name_is_free(&mut db, caller.tenant, &cluster.name).await?;
-    cluster_rules::check_quota(&mut db, caller.tenant, cluster_rules::maximums(&cluster)).await?;
-    let no_port = "every gateway group is out of ports; an operator can add one under `endpoints`";
-    let allocated = endpoints::allocate(&mut db, &manager.settings, if cluster.readers == 0 { 1 } else { 2 }).await?;
-    let (group, ports) = allocated.ok_or_else(|| ApiError::conflict("no_free_port", no_port))?;
-    (cluster.gateway_group, cluster.port, cluster.reader_port) = (group, ports[0], ports.get(1).copied());
-
-    clusters::insert(&mut db, &mut cluster).await?;
-    certificates::create(&mut db, &manager.sealer, &manager.settings, &cluster).await?;
-    instances::insert(&mut db, &cluster.writer, &cluster.id, DEFAULT_TIER).await?;
-    usage::set_maximum(&mut db, &cluster.id, cluster.created_at, cluster.range.max).await?;
-    let origin = cluster.restored_from.as_ref().map(|id| format!(", from the backup {id}")).unwrap_or_default();
-    let message = format!("Created with {} to {} ACU{origin}.", cluster.range.min, cluster.range.max);
-    events::record(&mut db, cluster.created_at, About::Cluster(&cluster, None), "cluster_created", &message).await?;
-    readers::bring_in_line(&manager, &mut db, &mut cluster).await?;
-    let answer = Cluster { credentials: Some(credentials), ..views::cluster(&manager, &mut db, &cluster).await? };
-    attempt.keep(&manager, &mut db, &answer).await?;
-    manager.commit(db).await?;
-    wait_for_port(&manager, &cluster).await;
+    let draft = creation::prepare(&manager, caller.tenant, request)?;
+    let creating = caller.change(&manager, |control| {
+        let (cluster, answer) = creation::complete(&manager, control, draft)?;
+        attempt.keep(&mut control.state, &answer);
+        drop(guard);
+        Ok((cluster, answer))
+    });
+    let (cluster, answer) = creating.await?;
+    drop(attempt);
+    wait_for_ports(&manager, &cluster).await;
     Ok((StatusCode::CREATED, Json(answer)))
 }
 
@@ -125,12 +151,15 @@ pub async fn list_clusters(
 ) -> Answer<List<Cluster>> {
     let page = Page { cursor: query.cursor, limit: query.limit };
     let lifecycle = if query.deleted == Some(true) { Lifecycle::Deleted } else { Lifecycle::Live };
-    let mut db = manager.store.snapshot().await?;
-    let mut rows = Vec::new();
-    for cluster in clusters::list(&mut db, caller.tenant, lifecycle, page.lookahead()?).await? {
-        rows.push((cluster.seq, views::cluster(&manager, &mut db, &cluster).await?));
-    }
-    page.list(rows).map(Json)
+    let (after, most) = page.stretch()?;
+    let rows = {
+        let control = manager.control();
+        let clusters = control.state.clusters.of_tenant(caller.tenant, lifecycle, after).take(most);
+        clusters.map(|cluster| (cluster.seq, views::cluster(&control, cluster))).collect()
+    };
+    let mut list = page.list(rows)?;
+    views::fill_in_authorities(&manager, &mut list.items).await?;
+    Ok(Json(list))
 }
 
 /// Show a cluster
@@ -138,9 +167,18 @@ pub async fn list_clusters(
     params(("name" = String, Path, description = "Its name, or its id")),
     responses((status = OK, description = "The cluster", body = Cluster)))]
 pub async fn get_cluster(manager: Shared, caller: Caller, Named(name): Named) -> Answer<Cluster> {
-    let mut db = manager.store.snapshot().await?;
-    let cluster = find(&mut db, caller, &name).await?;
-    Ok(Json(views::cluster(&manager, &mut db, &cluster).await?))
+    let found = {
+        let control = manager.control();
+        find(&control.state, &caller, &name).map(|cluster| views::cluster(&control, cluster))
+    };
+    let answer = match found {
+        Some(answer) => answer,
+        None => {
+            let purged = find_purged(&manager, &caller, &name).await?.ok_or_else(|| no_such_cluster(&name))?;
+            views::purged(&manager.control(), purged)
+        }
+    };
+    views::with_authority(&manager, answer).await
 }
 
 /// Change a cluster
@@ -155,25 +193,22 @@ pub async fn change_cluster(
     Named(name): Named,
     Body(change): Body<ChangeCluster>,
 ) -> Answer<Cluster> {
-    let mut db = manager.store.write().await?;
-    let mut cluster = find_live(&mut db, caller, &name).await?;
-    let before = cluster.clone();
-    cluster_rules::apply(&manager.settings, &mut cluster, &change)?;
-    if change.backup_interval_seconds.flatten().is_some() {
-        backups::check_store(&manager)?;
-    }
-    let more = cluster_rules::maximums(&cluster) - cluster_rules::maximums(&before);
-    cluster_rules::check_quota(&mut db, caller.tenant, more).await?;
-    readers::bring_in_line(&manager, &mut db, &mut cluster).await?;
-    if cluster.range.max != before.range.max {
-        usage::set_maximum(&mut db, &cluster.id, now(), cluster.range.max).await?;
-    }
-    let message = format!("Changed: {}", serde_json::to_string(&change).map_err(ApiError::internal)?);
-    let answer = save(&manager, db, &mut cluster, "cluster_changed", &message).await?;
-    if cluster.readers > before.readers {
-        wait_for_port(&manager, &cluster).await;
-    }
-    Ok(answer)
+    let changed = |control: &mut Control| {
+        let before = find_live(&control.state, &caller, &name)?;
+        let mut cluster = before.clone();
+        cluster_rules::apply(&manager.settings, &mut cluster, &change)?;
+        if change.backup_interval_seconds.flatten().is_some() {
+            backups::check_store(&manager)?;
+        }
+        cluster_rules::check_quota(&control.state, caller.tenant, cluster.maximums() - before.maximums())?;
+        let message = format!("Changed: {}", serde_json::to_string(&change).map_err(ApiError::internal)?);
+        readers::bring_in_line(control, &mut cluster)?;
+        if cluster.range.max != before.range.max {
+            control.state.set_maximum(&cluster);
+        }
+        Ok((cluster, "cluster_changed", message))
+    };
+    save(&manager, &caller, changed).await
 }
 
 /// Delete a cluster
@@ -183,15 +218,16 @@ pub async fn change_cluster(
     params(("name" = String, Path, description = "Its name, or its id")),
     responses((status = OK, description = "The deleted cluster", body = Cluster)))]
 pub async fn delete_cluster(manager: Shared, caller: Caller, Named(name): Named) -> Answer<Cluster> {
-    let mut db = manager.store.write().await?;
-    let mut cluster = find_live(&mut db, caller, &name).await?;
-    if cluster.deletion_protection {
-        return Err(ApiError::conflict("deletion_protected", "deletion_protection is on; set it to false first"));
-    }
-    let purge_after = now() + *manager.settings.retention.deleted_volumes;
-    (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Deleted, Some(purge_after));
-    save(&manager, db, &mut cluster, "cluster_deleted", &format!("Deleted. It can be restored until {purge_after}."))
-        .await
+    let deleted = |control: &mut Control| {
+        let mut cluster = find_live(&control.state, &caller, &name)?;
+        if cluster.deletion_protection {
+            return Err(ApiError::conflict("deletion_protected", "deletion_protection is on; set it to false first"));
+        }
+        let purge_after = control.now() + *manager.settings.retention.deleted_volumes;
+        (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Deleted, Some(purge_after));
+        Ok((cluster, "cluster_deleted", format!("Deleted. It can be restored until {purge_after}.")))
+    };
+    save(&manager, &caller, deleted).await
 }
 
 /// Restore a deleted cluster
@@ -206,27 +242,25 @@ pub async fn restore_cluster(
     Named(id): Named,
     Body(request): Body<RestoreCluster>,
 ) -> Answer<Cluster> {
-    let mut db = manager.store.write().await?;
-    let mut cluster = clusters::find(&mut db, caller.tenant, &id).await?.ok_or_else(|| {
-        ApiError::not_found(format!("there is no cluster with the id {id:?}; restoring goes by id, not by name"))
-    })?;
-    match cluster.lifecycle {
-        Lifecycle::Deleted => {}
-        Lifecycle::Live => return Err(ApiError::conflict("not_deleted", format!("{} is not deleted", cluster.name))),
-        Lifecycle::Purging | Lifecycle::Purged => {
-            return Err(ApiError::new(
-                StatusCode::GONE,
-                "volume_gone",
-                "its volume was kept for a set time, which is over",
-            ));
-        }
+    let is_kept = find(&manager.control().state, &caller, &id).is_some();
+    if !is_kept && find_purged(&manager, &caller, &id).await?.is_none() {
+        return Err(ApiError::not_found(format!(
+            "there is no cluster with the id {id:?}; restoring goes by id, not by name"
+        )));
     }
-    cluster.name = request.name.unwrap_or(cluster.name);
-    cluster_rules::check_name_is_free(&mut db, caller.tenant, &cluster.name).await?;
-    cluster_rules::check_quota(&mut db, caller.tenant, cluster_rules::maximums(&cluster)).await?;
-    (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Live, None);
-    let message = format!("Restored as {}.", cluster.name);
-    let answer = save(&manager, db, &mut cluster, "cluster_restored", &message).await?;
-    wait_for_port(&manager, &cluster).await;
-    Ok(answer)
+    let restored = |Control { state, .. }: &mut Control| {
+        let gone =
+            || ApiError::new(StatusCode::GONE, "volume_gone", "its volume was kept for a set time, which is over");
+        let mut cluster = clusters::Cluster::clone(find(state, &caller, &id).ok_or_else(gone)?);
+        if cluster.is_live() {
+            return Err(ApiError::conflict("not_deleted", format!("{} is not deleted", cluster.name)));
+        }
+        cluster.name = request.name.unwrap_or(cluster.name);
+        cluster_rules::check_name_is_free(state, caller.tenant, &cluster.name)?;
+        cluster_rules::check_quota(state, caller.tenant, cluster.maximums())?;
+        (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Live, None);
+        let message = format!("Restored as {}.", cluster.name);
+        Ok((cluster, "cluster_restored", message))
+    };
+    save(&manager, &caller, restored).await
 }

@@ -22,12 +22,12 @@ async fn page_of(db: &mut Db, scope: Scope<'_>, page: &Page) -> Answer<List<Even
 
 /// List events, newest first
 ///
-/// A tenant sees its own, and an operator everything.
+/// A tenant sees its own, and an operator or a planner everything.
 #[utoipa::path(get, path = "/v1/events", tag = "fleet", params(Page),
     responses((status = OK, description = "A page", body = List<Event>)))]
 pub async fn list_events(manager: Shared, caller: Caller, Params(page): Params<Page>) -> Answer<List<Event>> {
-    let scope = if caller.is_operator { Scope::Everything } else { Scope::Tenant(caller.tenant) };
-    page_of(&mut *manager.store.read().await?, scope, &page).await
+    let scope = if caller.sees_everything() { Scope::Everything } else { Scope::Tenant(caller.tenant) };
+    page_of(&mut *manager.read().await?, scope, &page).await
 }
 
 /// List a cluster's events, newest first
@@ -40,9 +40,8 @@ pub async fn list_cluster_events(
     Named(name): Named,
     Params(page): Params<Page>,
 ) -> Answer<List<Event>> {
-    let mut db = manager.store.read().await?;
-    let cluster = clusters::find(&mut db, caller, &name).await?;
-    page_of(&mut db, Scope::Cluster(&cluster.id), &page).await
+    let cluster = clusters::find_ever(&manager, &caller, &name).await?;
+    page_of(&mut *manager.read().await?, Scope::Cluster(&cluster.id), &page).await
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -73,8 +72,9 @@ pub async fn get_usage(
     Params(query): Params<UsageQuery>,
 ) -> Answer<Usage> {
     let window = Page { cursor: query.cursor, limit: query.limit }.window()?;
-    let mut db = manager.store.snapshot().await?;
-    let cluster = clusters::find(&mut db, caller, &name).await?;
+    let cluster = clusters::find_ever(&manager, &caller, &name).await?;
+    manager.all_stored().await?;
+    let mut db = manager.replica.store.snapshot().await?;
     let to = query.to.unwrap_or_else(|| now().max(query.from.unwrap_or_default()));
     let from = query.from.unwrap_or(cluster.created_at.min(to));
     if from > to {

@@ -5,10 +5,10 @@ use tidepool_model::protocol::host::InstanceReport;
 use super::auth::Caller;
 use super::request::Named;
 use super::{Answer, Shared, views};
-use crate::charters;
-use crate::store::hosts::{self, Host};
+use crate::control::charters;
+use crate::state::{Hosts, Member};
+use crate::store::hosts::Host;
 use crate::store::instances;
-use crate::store::members::{self, Member};
 
 /// Explain an instance
 ///
@@ -16,36 +16,36 @@ use crate::store::members::{self, Member};
 #[utoipa::path(get, path = "/v1/instances/{id}/explain", tag = "instances", params(("id" = String, Path)),
     responses((status = OK, description = "The explanation", body = Explanation)))]
 pub async fn explain_instance(manager: Shared, caller: Caller, Named(id): Named) -> Answer<Explanation> {
-    let mut db = manager.store.snapshot().await?;
-    let member = super::instances::find(&mut db, caller, &id).await?;
-    let instance = views::instance(&manager, &mut db, &member).await?;
-    let report = views::report(&manager, &member);
-    let (why_this_host, decision) = match instance.host {
-        Some(_) => instances::host_reason(&mut db, &instance.id).await?,
-        None => (None, manager.verdicts().pending.get(&instance.id).map(|stuck| (*stuck.decision).clone())),
+    let mut explanation = {
+        let control = manager.control();
+        let member = super::instances::find(&control.state, &caller, &id)?;
+        let (instance, report) = (views::instance(&control, &member), views::report(&control, &member));
+        let kin: Vec<_> = control.state.clusters.members_of(&member.cluster.id).map(|it| &**it).collect();
+        Explanation {
+            why_this_size: why_this_size(&instance, report),
+            why_not_paused: why_not_paused(&member, &instance, report),
+            why_pending: instance.reason.clone().filter(|_| instance.state == InstanceState::Pending),
+            why_this_host: None,
+            notes: [notes(&member, &control.state.hosts), notes_on_kin(&member, &kin)].concat(),
+            sizing: report.and_then(|report| report.sizing.as_ref()).map(|sizing| SizingFigures {
+                target_acu: sizing.target,
+                demand_acu: sizing.demand,
+                used_acu: sizing.used,
+                cache_bytes: sizing.cache,
+                working_set_bytes: sizing.working_set,
+            }),
+            guest: report.and_then(|report| report.guest),
+            decision: control.verdicts.pending.get(&instance.id).map(|stuck| (*stuck.decision).clone()),
+            instance,
+        }
     };
-    let hosts = hosts::all(&mut db).await?;
-    let kin = members::of_cluster(&mut db, &member.cluster).await?;
-    let notes = [notes(&member, &hosts), notes_on_kin(&member, &kin)].concat();
-    let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());
-    Ok(Json(Explanation {
-        why_this_size: why_this_size(&instance, report.as_ref()),
-        why_not_paused: why_not_paused(&member, &instance, report.as_ref()),
-        why_pending: instance.reason.clone().filter(|_| instance.state == InstanceState::Pending),
-        why_this_host,
-        notes,
-        sizing: sizing.map(|sizing| SizingFigures {
-            target_acu: sizing.target,
-            demand_acu: sizing.demand,
-            used_acu: sizing.used,
-            cache_bytes: sizing.cache,
-            working_set_bytes: sizing.working_set,
-        }),
-        guest: report.and_then(|report| report.guest),
-        // It names other tenants' instances.
-        decision: decision.filter(|_| caller.is_operator),
-        instance,
-    }))
+    if explanation.instance.host.is_some() {
+        (explanation.why_this_host, explanation.decision) =
+            instances::host_reason(&mut *manager.read().await?, &explanation.instance.id).await?;
+    }
+    // It names other tenants' instances.
+    explanation.decision.take_if(|_| !caller.sees_everything());
+    Ok(Json(explanation))
 }
 
 fn why_this_size(instance: &Instance, report: Option<&InstanceReport>) -> String {
@@ -69,15 +69,17 @@ fn why_not_paused(Member { cluster, .. }: &Member, instance: &Instance, report: 
     }
 }
 
-fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &[Host]) -> Vec<String> {
+fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &Hosts) -> Vec<String> {
     let max = cluster.range.max;
-    let home = hosts.iter().find(|host| instance.host.as_ref() == Some(&host.id));
+    let home = instance.host.as_ref().and_then(|host| hosts.get(host));
     let is_guest = home.is_some_and(|home| home.facts.hypervisor.is_some());
-    let reachable = |host: &&Host| {
-        (is_guest && host.facts.hypervisor.is_some())
-            || instance.storage_domain.as_ref().is_none_or(|it| *it == host.facts.storage_domain)
+    let reachable = || {
+        let in_domain =
+            |host: &Host| instance.storage_domain.as_ref().is_none_or(|it| *it == host.facts.storage_domain);
+        hosts.iter().filter(move |host| (is_guest && host.facts.hypervisor.is_some()) || in_domain(host))
     };
-    let largest = hosts.iter().filter(reachable).map(|host| host.facts.size).max().filter(|largest| *largest < max);
+    let has_enough = home.into_iter().chain(reachable()).any(|host| host.facts.size >= max);
+    let largest = (!has_enough).then(|| reachable().map(|host| host.facts.size).max()).flatten();
     let notes = [
         largest.map(|size| {
             format!("max_acu is {max}, but no host holds more than {size} ACU, so it cannot grow past that.")
@@ -91,12 +93,14 @@ fn notes(Member { cluster, instance, migration, .. }: &Member, hosts: &[Host]) -
     notes.into_iter().flatten().collect()
 }
 
-fn notes_on_kin(member @ Member { instance, promotion, .. }: &Member, kin: &[Member]) -> Vec<String> {
+fn notes_on_kin(member @ Member { instance, promotion, .. }: &Member, kin: &[&Member]) -> Vec<String> {
     if instance.is_retired() {
         return vec!["It is no longer part of its cluster.".to_owned()];
     }
     let (tier, host) = (instance.tier, instance.host.as_ref());
-    let neighbour = kin.iter().find(|it| it.instance.id != instance.id && it.instance.host.as_ref() == host);
+    let neighbour = kin
+        .iter()
+        .find(|it| it.instance.id != instance.id && !it.instance.is_retired() && it.instance.host.as_ref() == host);
     let notes = [
         (!member.is_writer()).then(|| match (charters::matches_writer(member), charters::pauses_with_writer(member)) {
             (true, _) => format!("In promotion tier {tier} it has at least the writer's capacity, and pauses with it."),

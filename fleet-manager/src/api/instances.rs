@@ -1,28 +1,25 @@
+use std::sync::Arc;
+
 use axum::Json;
 use tidepool_model::api::{ChangeInstance, Instance, List};
-use tidepool_platform::now;
 
 use super::auth::Caller;
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
 use super::{Answer, Shared, cluster_rules, views};
-use crate::store::events::{self, About};
-use crate::store::members::{self, Member};
-use crate::store::{Db, clusters, instances};
+use crate::state::{Member, State};
+use crate::store::clusters::Cluster;
+use crate::store::events::About;
 
-/// An operator finds every instance, and a tenant only its own.
-pub(super) async fn find(db: &mut Db, caller: Caller, id: &str) -> Result<Member, ApiError> {
-    let missing = || ApiError::not_found(format!("there is no instance {id:?}"));
-    let instance = instances::find(db, &id.parse().map_err(|_| missing())?).await?.ok_or_else(missing)?;
-    let cluster = clusters::get(db, &instance.cluster).await?;
-    if !caller.is_operator && cluster.tenant != caller.tenant {
-        return Err(missing());
-    }
-    Ok(members::load(db, cluster, instance).await?)
+/// A tenant finds only its own.
+pub(super) fn find(state: &State, caller: &Caller, id: &str) -> Result<Arc<Member>, ApiError> {
+    let found = id.parse().ok().and_then(|id| state.clusters.member(&id).cloned());
+    let visible = found.filter(|member| caller.sees_everything() || member.cluster.tenant == caller.tenant);
+    visible.ok_or_else(|| ApiError::not_found(format!("there is no instance {id:?}")))
 }
 
-pub(super) async fn find_live(db: &mut Db, caller: Caller, id: &str) -> Result<Member, ApiError> {
-    match find(db, caller, id).await? {
+pub(super) fn find_live(state: &State, caller: &Caller, id: &str) -> Result<Arc<Member>, ApiError> {
+    match find(state, caller, id)? {
         member if member.is_live() => Ok(member),
         member if member.cluster.is_live() => {
             Err(ApiError::conflict("instance_retired", format!("{id} is no longer part of its cluster")))
@@ -43,31 +40,30 @@ pub async fn change_instance(
     Named(id): Named,
     Body(change): Body<ChangeInstance>,
 ) -> Answer<Instance> {
-    let mut db = manager.store.write().await?;
-    let mut member = find_live(&mut db, caller, &id).await?;
-    member.instance.tier = cluster_rules::within("promotion_tier", change.promotion_tier, 0..=15)?;
-    instances::update(&mut db, &member.instance).await?;
-    // Its charter has changed.
-    clusters::update(&mut db, &mut member.cluster).await?;
-    let message = format!("{id} is now in promotion tier {}.", member.instance.tier);
-    events::record(&mut db, now(), About::Cluster(&member.cluster, None), "instance_changed", &message).await?;
-    let answer = views::instance(&manager, &mut db, &member).await?;
-    manager.commit(db).await?;
-    Ok(Json(answer))
+    let changing = caller.change(&manager, |control| {
+        let state = &mut control.state;
+        let mut member = Arc::unwrap_or_clone(find_live(state, &caller, &id)?);
+        member.instance.tier = cluster_rules::within("promotion_tier", change.promotion_tier, 0..=15)?;
+        state.put_instance(member.instance.clone());
+        // Its charter has changed.
+        state.put_cluster(&mut Cluster::clone(&member.cluster));
+        let message = format!("{id} is now in promotion tier {}.", member.instance.tier);
+        state.event(About::Cluster(&member.cluster, None), "instance_changed", &message);
+        Ok(views::instance(control, &member))
+    });
+    changing.await.map(Json)
 }
 
 /// List instances, oldest first
 ///
-/// A tenant sees its own, and an operator everyone's.
+/// A tenant sees its own, and an operator or a planner everyone's.
 #[utoipa::path(get, path = "/v1/instances", tag = "instances", params(Page),
     responses((status = OK, description = "A page", body = List<Instance>)))]
 pub async fn list_instances(manager: Shared, caller: Caller, Params(page): Params<Page>) -> Answer<List<Instance>> {
-    let mut db = manager.store.snapshot().await?;
-    let mut rows = Vec::new();
-    for instance in instances::list(&mut db, (!caller.is_operator).then_some(caller.tenant), page.lookahead()?).await? {
-        let cluster = clusters::get(&mut db, &instance.cluster).await?;
-        let member = members::load(&mut db, cluster, instance).await?;
-        rows.push((member.instance.seq, views::instance(&manager, &mut db, &member).await?));
-    }
-    page.list(rows).map(Json)
+    let ((after, most), control) = (page.stretch()?, manager.control());
+    let members: Box<dyn Iterator<Item = _>> = match caller.sees_everything() {
+        true => Box::new(control.state.clusters.members_after(after).filter(|member| member.is_live())),
+        false => Box::new(control.state.clusters.live_members_after(caller.tenant, after)),
+    };
+    page.list(members.take(most).map(|it| (it.instance.seq, views::instance(&control, it))).collect()).map(Json)
 }

@@ -1,16 +1,15 @@
 use axum::Json;
 use axum::http::StatusCode;
 use tidepool_model::api::{List, MigrateInstance, Migration};
-use tidepool_platform::now;
 
-use super::auth::Operator;
+use super::auth::{Observer, Operator};
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
 use super::{Answer, Shared, instances, promotions};
-use crate::manager::Manager;
-use crate::reconcile::{migration, snapshot};
-use crate::store::members::{self, Member};
-use crate::store::{hosts, migrations};
+use crate::control::Control;
+use crate::reconcile::{migration, planner};
+use crate::state::Member;
+use crate::store::migrations;
 
 /// Move an instance to another host
 ///
@@ -24,38 +23,39 @@ pub async fn migrate_instance(
     Named(id): Named,
     Body(request): Body<MigrateInstance>,
 ) -> Result<(StatusCode, Json<Migration>), ApiError> {
-    let mut db = manager.store.write().await?;
-    let member = instances::find_live(&mut db, caller, &id).await?;
-    promotions::check_none_under_way(&mut db, &member.cluster).await?;
-    let hosts = hosts::all(&mut db).await?;
-    if let Some(named) = request.host.as_ref().filter(|named| !hosts.iter().any(|host| host.id == **named)) {
+    let beginning = caller.change(&manager, |control| {
+        let member = instances::find_live(&control.state, &caller, &id)?;
+        begin_move(control, &member, &request)
+    });
+    Ok((StatusCode::ACCEPTED, Json(beginning.await?)))
+}
+
+pub fn begin_move(control: &mut Control, member: &Member, request: &MigrateInstance) -> Result<Migration, ApiError> {
+    promotions::check_none_under_way(&control.state, &member.cluster)?;
+    let hosts = &control.state.hosts;
+    if let Some(named) = request.host.as_ref().filter(|named| hosts.get(named).is_none()) {
         return Err(ApiError::invalid(format!("host: there is no host {named}")));
     }
     // A guest keeps its connections unless the move is forced.
-    let is_guest =
-        hosts.iter().any(|it| member.instance.host.as_ref() == Some(&it.id) && it.facts.hypervisor.is_some());
-    check_movable(&manager, &member, request.force || is_guest)?;
-    let members = members::all(&mut db).await?;
-    let snapshot = snapshot::take(&manager, &mut db, &members, &hosts).await?;
-    let planned = manager.planner.lock().await.at(snapshot).move_on_request(
-        &member.instance.id,
-        request.host.as_ref(),
-        request.force,
-    );
+    let home = member.instance.host.as_ref().and_then(|host| hosts.get(host));
+    check_movable(control, member, request.force || home.is_some_and(|home| home.facts.hypervisor.is_some()))?;
+    // It may have fallen silent since the last round.
+    control.planner.stale_hosts.extend(request.host.clone());
+    control.planner.stale.insert(member.instance.id.clone());
+    let planned = planner::fleet(control).move_on_request(&member.instance.id, request.host.as_ref(), request.force);
     let planned = planned.map_err(|stuck| ApiError::conflict("no_destination", stuck.reason))?;
-    let seq = migration::begin(&mut db, &planned, now()).await?;
-    let answer = migrations::get(&mut db, seq).await?;
-    manager.commit(db).await?;
-    Ok((StatusCode::ACCEPTED, Json(answer)))
+    let begun =
+        migration::begin(&mut control.state, &planned).ok_or_else(|| ApiError::internal("a move has no instance"))?;
+    Ok(begun.describe(member.cluster.id.clone()))
 }
 
-fn check_movable(manager: &Manager, member: &Member, regardless: bool) -> Result<(), ApiError> {
+fn check_movable(control: &Control, member: &Member, regardless: bool) -> Result<(), ApiError> {
     let (code, detail) = match &member.instance.host {
         _ if member.placements.len() > 1 || member.migration.is_some() => {
             ("already_moving", "the instance is already moving".to_owned())
         }
         None => ("not_placed", "the instance is pending, and has no host to leave".to_owned()),
-        Some(host) if manager.observed().host(host).is_none() => {
+        Some(host) if control.observed.host(host).is_none() => {
             ("host_silent", format!("{host} is silent, and silence does not prove that its engine has stopped"))
         }
         Some(_) if !member.cluster.allow_disruptive_moves && !regardless => {
@@ -69,6 +69,6 @@ fn check_movable(manager: &Manager, member: &Member, regardless: bool) -> Result
 /// List moves, newest first
 #[utoipa::path(get, path = "/v1/migrations", tag = "fleet", params(Page),
     responses((status = OK, description = "A page", body = List<Migration>)))]
-pub async fn list_migrations(manager: Shared, _: Operator, Params(page): Params<Page>) -> Answer<List<Migration>> {
-    page.list(migrations::list(&mut *manager.store.read().await?, page.lookahead()?).await?).map(Json)
+pub async fn list_migrations(manager: Shared, _: Observer, Params(page): Params<Page>) -> Answer<List<Migration>> {
+    page.list(migrations::list(&mut *manager.read().await?, page.lookahead()?).await?).map(Json)
 }

@@ -1,29 +1,34 @@
 //! The REST API. Its OpenAPI document is generated from these routes.
 
+mod audit;
 mod auth;
 mod backups;
-mod cluster_rules;
+pub(crate) mod cluster_rules;
 mod clusters;
+mod creation;
 mod events;
 mod explain;
 mod fleet_size;
+mod front;
 mod gateways;
+mod host_upkeep;
 mod hosts;
 mod idempotent;
 mod instances;
 mod internal;
-mod migrations;
+mod joining;
+mod limits;
+pub(crate) mod migrations;
 mod monitoring;
 mod pending;
 mod plans;
 mod problem;
-mod promotions;
-mod readers;
+pub(crate) mod promotions;
+pub(crate) mod readers;
 mod request;
 mod snapshot;
 mod tenants;
-#[cfg(test)]
-mod tests;
+mod tokens;
 mod upkeep;
 mod views;
 
@@ -32,8 +37,7 @@ use std::sync::Arc;
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
-use axum::response::Response;
-use axum::routing::get;
+use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
 use tidepool_model::api::Problem;
 use utoipa::OpenApi;
@@ -42,6 +46,8 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use self::front::front;
+pub use self::limits::Limits;
 use self::problem::ApiError;
 use crate::manager::Manager;
 
@@ -51,6 +57,7 @@ type Answer<T> = Result<Json<T>, ApiError>;
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Tidepool", description = "Serverless databases on your own hosts."),
+    paths(front::get_health, front::get_readiness),
     components(schemas(Problem)),
     security(("token" = [])),
 )]
@@ -78,10 +85,12 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(migrations::migrate_instance))
         .routes(routes!(migrations::list_migrations))
         .routes(routes!(hosts::list_hosts))
-        .routes(routes!(hosts::get_host))
-        .routes(routes!(hosts::cordon_host))
-        .routes(routes!(hosts::uncordon_host))
-        .routes(routes!(hosts::drain_host))
+        .routes(routes!(hosts::get_host, host_upkeep::remove_host))
+        .routes(routes!(host_upkeep::cordon_host))
+        .routes(routes!(host_upkeep::uncordon_host))
+        .routes(routes!(host_upkeep::drain_host))
+        .routes(routes!(host_upkeep::fence_host))
+        .routes(routes!(host_upkeep::upgrade_host))
         .routes(routes!(snapshot::get_snapshot))
         .routes(routes!(fleet_size::get_fleet_size))
         .routes(routes!(plans::create_plan))
@@ -89,8 +98,10 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(gateways::list_gateways))
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::get_tenant, tenants::change_tenant))
-        .routes(routes!(monitoring::get_health))
-        .routes(routes!(monitoring::get_readiness))
+        .routes(routes!(tokens::create_token, tokens::list_tokens))
+        .routes(routes!(tokens::revoke_token))
+        .routes(routes!(audit::list_audit))
+        .routes(routes!(monitoring::get_leader))
         .routes(routes!(monitoring::get_metrics))
         .split_for_parts()
 }
@@ -112,28 +123,32 @@ pub fn openapi() -> utoipa::openapi::OpenApi {
     document
 }
 
+/// A leader's. `front` has the routes that every fleet manager answers itself.
 pub fn router(manager: Arc<Manager>) -> Router {
     let (public, _) = public_routes();
-    let document = openapi();
     public
-        .route("/openapi.json", get(async move || Json(document.clone())))
         .merge(internal::routes())
         .fallback(async || ApiError::not_found("there is no such route; /openapi.json lists them"))
-        .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
-        })
+        .method_not_allowed_fallback(wrong_method)
         .layer(middleware::from_fn(observe))
         .with_state(manager)
+}
+
+async fn wrong_method() -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", "this route does not take that method")
 }
 
 async fn observe(request: Request, next: Next) -> Response {
     // The pattern, not the path: it holds nothing that a user wrote.
     let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
     let method = request.method().clone();
-    // In a task of its own, so that a client that hangs up cannot end a change between its commit and its notice.
-    let response = tokio::spawn(next.run(request))
-        .await
-        .unwrap_or_else(|error| axum::response::IntoResponse::into_response(ApiError::internal(error)));
+    let response = match route.starts_with(internal::PREFIX) {
+        true => next.run(request).await,
+        // In a task of its own, so that a client that hangs up cannot end a change halfway.
+        false => {
+            tokio::spawn(next.run(request)).await.unwrap_or_else(|panic| ApiError::internal(panic).into_response())
+        }
+    };
     let status = response.status().as_u16().to_string();
     tracing::debug!(%method, route, status, "request");
     metrics::counter!("tidepool_api_requests_total", "route" => route, "status" => status).increment(1);

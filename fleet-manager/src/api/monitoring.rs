@@ -1,64 +1,80 @@
-use axum::http::StatusCode;
+use axum::Json;
 use axum::response::Response;
-use tidepool_model::api::{Host, HostState};
+use tidepool_model::api::{Host, Leader};
+use tidepool_model::protocol::VERSION;
+use tidepool_model::protocol::host::InstanceReport;
 use tidepool_platform::part_server::{gauge, metrics_page};
 
-use super::auth::Operator;
+use super::auth::Observer;
 use super::problem::ApiError;
 use super::{Shared, hosts, views};
-use crate::manager::Manager;
-use crate::store::members::{self, Member};
+use crate::state::Member;
 
-/// Whether the fleet manager is running
-#[utoipa::path(get, path = "/healthz", tag = "monitoring", security(()),
-    responses((status = OK, description = "It is", body = String, content_type = "text/plain")))]
-pub async fn get_health() -> &'static str {
-    "ok\n"
-}
+const HOSTS_AT_A_TIME: usize = 100;
 
-/// Whether its store answers, and the hosts have had time to report
-#[utoipa::path(get, path = "/readyz", tag = "monitoring", security(()),
-    responses((status = OK, description = "They have", body = String, content_type = "text/plain")))]
-pub async fn get_readiness(manager: Shared) -> Result<&'static str, ApiError> {
-    sqlx::query("SELECT id FROM fleet").fetch_one(&mut *manager.store.read().await?).await?;
-    if !manager.is_warm() {
-        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "not_ready", "waiting for the hosts to report"));
-    }
-    Ok("ok\n")
+/// Show which fleet manager leads
+#[utoipa::path(get, path = "/v1/leader", tag = "monitoring",
+    responses((status = OK, description = "The leader", body = Leader)))]
+pub async fn get_leader(manager: Shared, _: Observer) -> Json<Leader> {
+    let address = manager.replica.me.address.clone();
+    Json(Leader { address, term: manager.term, since: manager.began_at, version: VERSION.into() })
 }
 
 /// Prometheus metrics
+///
+/// They are the leader's, whichever fleet manager is asked.
 #[utoipa::path(get, path = "/metrics", tag = "monitoring",
     responses((status = OK, description = "Prometheus text", body = String, content_type = "text/plain")))]
-pub async fn get_metrics(manager: Shared, _: Operator) -> Result<Response, ApiError> {
-    let mut db = manager.store.snapshot().await?;
-    let hosts = hosts::describe_all(&manager, &mut db).await?;
-    let members = members::all(&mut db).await?;
-    Ok(metrics_page(|| {
-        let live = || members.iter().filter(|member| member.is_live());
-        let pending = live().filter(|member| member.instance.host.is_none()).count();
-        let moving = live().filter(|member| member.migration.is_some()).count();
-        gauge("tidepool_instances", "Instances of live clusters", &[], live().count() as f64);
-        gauge("tidepool_pending_instances", "Those without a host", &[], pending as f64);
-        gauge("tidepool_migrations_in_flight", "Those that are moving", &[], moving as f64);
-        if let Some(wanted) = manager.verdicts().advice.as_ref().map(|advice| advice.wanted_hosts) {
+pub async fn get_metrics(manager: Shared, _: Observer) -> Result<Response, ApiError> {
+    let (mut hosts, mut instances, mut shown) = (Vec::<Host>::new(), Vec::new(), 0);
+    loop {
+        let some = hosts::describe_after(&mut manager.control(), hosts.last().map(|host| &host.id), HOSTS_AT_A_TIME);
+        if some.is_empty() {
+            break;
+        }
+        hosts.extend(some);
+        tokio::task::yield_now().await;
+    }
+    let visiting = manager.each_member(|control, member| {
+        let is_shown = member.is_live() && shown < manager.settings.api.instance_series;
+        shown += usize::from(is_shown);
+        instances.extend(views::report(control, member).filter(|_| is_shown).map(|it| (member.clone(), it.clone())));
+        shown < manager.settings.api.instance_series
+    });
+    visiting.await;
+    let (census, wanted, is_stopped) = {
+        let control = manager.control();
+        (
+            control.state.clusters.census,
+            control.verdicts.advice.as_ref().map(|it| it.wanted_hosts),
+            control.recovery.is_stopped,
+        )
+    };
+    let record = move || {
+        let unshown = census.live.saturating_sub(shown);
+        gauge("tidepool_instances", "Instances of live clusters", &[], census.live as f64);
+        gauge("tidepool_pending_instances", "Those without a host", &[], census.without_host as f64);
+        gauge("tidepool_migrations_in_flight", "Those that are moving", &[], census.moving as f64);
+        gauge("tidepool_instances_without_series", "Those beyond api.instance_series", &[], unshown as f64);
+        gauge("tidepool_recovery_stopped", "1 while too many hosts are silent for recovery", &[], is_stopped.into());
+        if let Some(wanted) = wanted {
             gauge("tidepool_wanted_hosts", "The hosts that the sizing loop advises", &[], wanted.into());
         }
         hosts.iter().for_each(host_metrics);
-        live().for_each(|member| instance_metrics(&manager, member));
-    }))
+        instances.into_iter().for_each(|(member, report)| instance_metrics(&member, report));
+    };
+    tokio::task::spawn_blocking(|| metrics_page(record)).await.map_err(ApiError::internal)
 }
 
 fn host_metrics(host: &Host) {
     let labels = [("host", host.id.to_string())];
-    gauge("tidepool_host_up", "1 if the host reports", &labels, f64::from(host.state != HostState::Silent));
+    gauge("tidepool_host_up", "1 if the host reports", &labels, f64::from(!host.state.is_silent()));
     gauge("tidepool_host_capacity_acu", "What instances may reserve", &labels, host.capacity_acu.as_f64());
     gauge("tidepool_host_reserved_acu", "What they have reserved", &labels, host.reserved_acu.as_f64());
     gauge("tidepool_host_heat", "Its fullest resource, as a share", &labels, host.heat);
 }
 
-fn instance_metrics(manager: &Manager, member: &Member) {
-    let Some(report) = views::report(manager, member) else { return };
+fn instance_metrics(member: &Member, report: InstanceReport) {
     let Member { cluster, instance, .. } = member;
     // Prometheus keeps the label `instance` for the target that it scrapes.
     let labels = [

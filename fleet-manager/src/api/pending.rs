@@ -10,13 +10,14 @@ use crate::store::clusters::{Cluster, Synchrony};
 
 const SILENT: &str = "its host has not been heard from";
 
-pub fn changes(writer: &Seen, readers: &[Seen], gateway: Option<&GatewayReport>) -> Vec<PendingChange> {
+pub fn changes(writer: &Seen, readers: &[Seen], gateways: &[&GatewayReport]) -> Vec<PendingChange> {
     let cluster = &writer.member.cluster;
     if !cluster.is_live() {
         return Vec::new();
     }
     let any = |reason: &dyn Fn(&Seen) -> Option<String>| [writer].into_iter().chain(readers).find_map(reason);
-    let failure = |port| Some(gateway?.failed.iter().find(|it| Some(it.port) == port)?.error.clone());
+    let failure =
+        |port| Some(gateways.iter().flat_map(|it| &it.failed).find(|it| Some(it.port) == port)?.error.clone());
     let changes = [
         ("min_acu", any(&below_minimum)),
         ("max_acu", any(&above_maximum)),
@@ -42,13 +43,13 @@ fn silence(seen: &Seen) -> Option<&'static str> {
     (seen.view.state == InstanceState::Unknown).then_some(SILENT)
 }
 
-fn condition(seen: &Seen) -> Option<&Condition> {
-    seen.report.as_ref()?.condition.as_ref()
+fn condition<'a>(seen: &Seen<'a>) -> Option<&'a Condition> {
+    seen.report?.condition.as_ref()
 }
 
 fn below_minimum(seen: &Seen) -> Option<String> {
     let capacity = seen.view.capacity_acu;
-    let why = silence(seen).or(seen.report.as_ref()?.held_back.as_deref()).unwrap_or("it is growing");
+    let why = silence(seen).or(seen.report?.held_back.as_deref()).unwrap_or("it is growing");
     let is_below = capacity > Acu::ZERO && capacity < seen.member.cluster.range.min;
     is_below.then(|| format!("{} has {capacity} ACU so far: {why}", name(seen)))
 }
@@ -61,7 +62,7 @@ fn above_maximum(seen: &Seen) -> Option<String> {
 
 fn needs_restart(seen: &Seen) -> Option<String> {
     // A wake is a restart, except for a guest.
-    let is_guest = seen.report.as_ref()?.guest.is_some();
+    let is_guest = seen.report?.guest.is_some();
     let awake = condition(seen).filter(|_| is_guest || seen.view.state != InstanceState::Paused)?;
     let setting = awake.progress.pending_restart.as_ref()?;
     Some(format!("a restart is pending, for {}'s {setting}", name(seen)))

@@ -8,7 +8,7 @@ use tidepool_model::api::{PlanRequest, Planning};
 use tidepool_simulator::{plan_csv, plan_html};
 use utoipa::{IntoParams, ToSchema};
 
-use super::auth::Operator;
+use super::auth::Observer;
 use super::problem::ApiError;
 use super::request::{Body, Named, Params};
 use super::{Answer, Shared};
@@ -35,7 +35,8 @@ pub struct Rendering {
 }
 
 fn find(manager: &Manager, id: &str) -> Result<Arc<Job>, ApiError> {
-    let lost = || ApiError::not_found(format!("there is no plan {id:?}; only the latest are kept, until a restart"));
+    let lost =
+        || ApiError::not_found(format!("there is no plan {id:?}; only the latest are kept, until the leader changes"));
     manager.plans.find(id).ok_or_else(lost)
 }
 
@@ -46,7 +47,7 @@ fn find(manager: &Manager, id: &str) -> Result<Arc<Job>, ApiError> {
     responses((status = ACCEPTED, description = "It has begun", body = Planning)))]
 pub async fn create_plan(
     manager: Shared,
-    _: Operator,
+    _: Observer,
     Body(request): Body<PlanRequest>,
 ) -> Result<(StatusCode, Json<Planning>), ApiError> {
     request.check()?;
@@ -60,7 +61,7 @@ pub async fn create_plan(
         content((Planning = "application/json"), (String = "text/csv"), (String = "text/html")))))]
 pub async fn get_plan(
     manager: Shared,
-    _: Operator,
+    _: Observer,
     Named(id): Named,
     Params(rendering): Params<Rendering>,
 ) -> Result<Response, ApiError> {
@@ -81,7 +82,7 @@ pub async fn get_plan(
 /// It fails once the replay under way has ended.
 #[utoipa::path(delete, path = "/v1/plans/{id}", tag = "planning", params(("id" = String, Path)),
     responses((status = OK, description = "The plan", body = Planning)))]
-pub async fn cancel_plan(manager: Shared, _: Operator, Named(id): Named) -> Answer<Planning> {
+pub async fn cancel_plan(manager: Shared, _: Observer, Named(id): Named) -> Answer<Planning> {
     let job = find(&manager, &id)?;
     job.cancel();
     Ok(Json(job.describe()))

@@ -26,6 +26,14 @@ impl ApiError {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_field", detail)
     }
 
+    pub fn forbidden(detail: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "forbidden", detail)
+    }
+
+    pub fn unauthorized(detail: impl Display) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "unauthorized", detail)
+    }
+
     pub fn not_found(detail: impl Display) -> Self {
         Self::new(StatusCode::NOT_FOUND, "not_found", detail)
     }
@@ -49,7 +57,7 @@ impl From<FieldError> for ApiError {
 impl From<sqlx::Error> for ApiError {
     fn from(error: sqlx::Error) -> Self {
         tracing::error!(%error, "the store failed");
-        let detail = "the fleet's store failed; the fleet manager's log has the cause";
+        let detail = "the fleet's store failed, so a change may or may not have been made; the fleet manager's log has the cause";
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", detail)
     }
 }
@@ -64,6 +72,8 @@ impl IntoResponse for ApiError {
             detail: self.detail,
         };
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], challenge, Json(problem)).into_response()
+        let is_passing = matches!(self.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE);
+        let wait = is_passing.then_some([(header::RETRY_AFTER, "1")]);
+        (self.status, [(header::CONTENT_TYPE, CONTENT_TYPE)], challenge, wait, Json(problem)).into_response()
     }
 }

@@ -1,41 +1,28 @@
 use axum::Json;
 use axum::http::StatusCode;
-use tidepool_model::InstanceId;
 use tidepool_model::api::{PromoteInstance, Promotion, Switchover};
-use tidepool_platform::now;
 
 use super::auth::{Caller, Operator};
 use super::problem::ApiError;
 use super::request::{Body, Named};
 use super::{Shared, clusters, instances};
-use crate::manager::Manager;
+use crate::control::Control;
 use crate::reconcile::promotion::{self, Occasion};
-use crate::replication::{Peer, Peers, State, fitness};
+use crate::replication::{Peer, Peers, fitness};
+use crate::state::{Member, State};
 use crate::store::clusters::Cluster;
-use crate::store::{Db, Writing, hosts, members, promotions};
 
 type Accepted = Result<(StatusCode, Json<Promotion>), ApiError>;
 
-pub(super) async fn peers(manager: &Manager, db: &mut Db, cluster: &Cluster) -> Result<Peers, ApiError> {
-    let (members, hosts) = (members::of_cluster(db, cluster).await?, hosts::all(db).await?);
-    Peers::of(&members, &manager.observed(), &hosts).ok_or_else(|| ApiError::internal("a cluster has no writer"))
+pub(super) fn peers(control: &Control, cluster: &Cluster) -> Result<Peers, ApiError> {
+    Peers::of(control, &cluster.id).ok_or_else(|| ApiError::internal("a cluster has no writer"))
 }
 
-pub(super) async fn check_none_under_way(db: &mut Db, cluster: &Cluster) -> Result<(), ApiError> {
-    let Some(other) = promotions::in_flight(db, &cluster.id).await? else { return Ok(()) };
+pub(super) fn check_none_under_way(state: &State, cluster: &Cluster) -> Result<(), ApiError> {
+    let Some(other) = state.clusters.latest_promotion(&cluster.id).filter(|it| !it.phase.has_ended()) else {
+        return Ok(());
+    };
     Err(ApiError::conflict("promotion_under_way", format!("{} is being promoted; wait for that to end", other.to)))
-}
-
-async fn begin(
-    manager: &Manager,
-    mut db: Writing<'_>,
-    mut cluster: Cluster,
-    to: &InstanceId,
-    occasion: Occasion<'_>,
-) -> Accepted {
-    let begun = promotion::begin(&mut db, &mut cluster, to, occasion, now()).await?;
-    manager.commit(db).await?;
-    Ok((StatusCode::ACCEPTED, Json(begun.describe())))
 }
 
 /// Make a reader the writer
@@ -51,20 +38,30 @@ pub async fn switch_over(
     Named(name): Named,
     Body(request): Body<Switchover>,
 ) -> Accepted {
-    let mut db = manager.store.write().await?;
-    let cluster = clusters::find_live(&mut db, caller, &name).await?;
-    let peers = peers(&manager, &mut db, &cluster).await?;
+    let beginning = caller.change(&manager, |control| {
+        let cluster = clusters::find_live(&control.state, &caller, &name)?;
+        begin_switchover(control, cluster, &request)
+    });
+    Ok((StatusCode::ACCEPTED, Json(beginning.await?)))
+}
+
+pub fn begin_switchover(
+    control: &mut Control,
+    mut cluster: Cluster,
+    request: &Switchover,
+) -> Result<Promotion, ApiError> {
+    let peers = peers(control, &cluster)?;
     if let Some(named) = request.instance.as_ref().filter(|id| **id != cluster.writer && peers.reader(id).is_none()) {
         return Err(ApiError::invalid(format!("instance: the cluster has no instance {named}")));
     }
-    check_none_under_way(&mut db, &cluster).await?;
+    check_none_under_way(&control.state, &cluster)?;
     if let Some(cause) = fitness::why_unwell(&peers.writer).filter(|_| cluster.readers > 0) {
         let detail = format!("the writer must hand over, and it {cause}; an operator can replace one that is lost");
         return Err(ApiError::conflict("writer_unavailable", detail));
     }
     let successor = fitness::for_switchover(&peers, request.instance.as_ref(), cluster.max_lag());
     let successor = successor.map_err(|causes| ApiError::conflict("no_fit_reader", causes))?;
-    begin(&manager, db, cluster, &successor.id, Occasion::Request).await
+    Ok(promotion::begin(&mut control.state, &mut cluster, &successor.id, Occasion::Request).describe())
 }
 
 /// Promote a reader whose writer is lost
@@ -79,10 +76,16 @@ pub async fn promote_instance(
     Named(id): Named,
     Body(request): Body<PromoteInstance>,
 ) -> Accepted {
-    let mut db = manager.store.write().await?;
-    let member = instances::find_live(&mut db, caller, &id).await?;
-    check_none_under_way(&mut db, &member.cluster).await?;
-    let peers = peers(&manager, &mut db, &member.cluster).await?;
+    let beginning = caller.change(&manager, |control| {
+        let member = instances::find_live(&control.state, &caller, &id)?;
+        begin_forced(control, &member, &request)
+    });
+    Ok((StatusCode::ACCEPTED, Json(beginning.await?)))
+}
+
+pub fn begin_forced(control: &mut Control, member: &Member, request: &PromoteInstance) -> Result<Promotion, ApiError> {
+    check_none_under_way(&control.state, &member.cluster)?;
+    let (id, peers) = (&member.instance.id, peers(control, &member.cluster)?);
     let unfit = |cause| ApiError::conflict("no_fit_reader", format!("{id} {cause}"));
     let (writer, reader) = (&peers.writer, peers.reader(&member.instance.id));
     let reader = reader.ok_or_else(|| unfit("is the writer already"))?;
@@ -96,13 +99,17 @@ pub async fn promote_instance(
     if !request.confirm_loss {
         return Err(ApiError::conflict("loss_not_confirmed", what_may_be_lost(reader, &peers)));
     }
-    if (writer.state == State::Silent || writer.is_moving) && !request.fenced {
+    let home = control.state.clusters.member(&writer.id).filter(|_| !writer.is_moving).and_then(|it| it.home());
+    let vouched = request.fenced || home.is_some_and(|home| control.state.hosts.is_fenced(&home.host));
+    let is_unheard = home.is_some_and(|home| control.observed.host(&home.host).is_none());
+    if (is_unheard || writer.is_moving) && !vouched {
         let (id, cause) = (&writer.id, fitness::why_unwell(writer).unwrap_or_default());
         let detail =
             format!("the writer {id} {cause}, and may still run; make sure that it has stopped, and set fenced");
         return Err(ApiError::conflict("writer_not_fenced", detail));
     }
-    begin(&manager, db, member.cluster, &reader.id, Occasion::Operator { vouched: request.fenced }).await
+    let mut cluster = Cluster::clone(&member.cluster);
+    Ok(promotion::begin(&mut control.state, &mut cluster, &reader.id, Occasion::Operator { vouched }).describe())
 }
 
 fn what_may_be_lost(reader: &Peer, peers: &Peers) -> String {

@@ -1,5 +1,7 @@
 //! Reads bodies, paths and queries, and refuses bad ones with a problem document that names the cause.
 
+use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request};
@@ -11,12 +13,14 @@ use serde::de::DeserializeOwned;
 use tidepool_model::api::List;
 use utoipa::IntoParams;
 
+use super::auth::Asked;
 use super::problem::ApiError;
 use crate::store::Window;
 
 const LARGEST_BODY: usize = 64 << 10;
 /// A client that is still sending would see a reset instead of the refusal, so this much is read and dropped.
 const LARGEST_DISCARD: usize = 128 << 20;
+const LONGEST_AUDITED: usize = 2 << 10;
 const BODY_DEADLINE: Duration = Duration::from_secs(10);
 const DEFAULT_LIMIT: i64 = 100;
 const LARGEST_LIMIT: i64 = 1000;
@@ -27,13 +31,29 @@ pub struct Body<T>(pub T);
 impl<T: DeserializeOwned, S: Sync> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        let slow = |_| {
-            let detail = format!("the body did not arrive within {} s", BODY_DEADLINE.as_secs());
-            ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", detail)
-        };
-        let bytes = tokio::time::timeout(BODY_DEADLINE, read(request.into_body())).await.map_err(slow)??;
-        parse(&bytes).map(Self)
+        let asked = request.extensions().get::<Arc<Asked>>().cloned();
+        let bytes = bytes_of(request.into_body()).await?;
+        let parsed = parse(&bytes)?;
+        // Written afresh, so that padding takes no room in the audit log.
+        if let (Some(asked), Ok(json)) = (asked, serde_json::from_slice::<serde_json::Value>(&bytes)) {
+            let mut text = json.to_string();
+            text.truncate(text.floor_char_boundary(LONGEST_AUDITED));
+            asked.body.set(text).ok();
+        }
+        Ok(Self(parsed))
     }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoFields {}
+
+pub async fn bytes_of(body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
+    let slow = |_| {
+        let detail = format!("the body did not arrive within {} s", BODY_DEADLINE.as_secs());
+        ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", detail)
+    };
+    tokio::time::timeout(BODY_DEADLINE, read(body)).await.map_err(slow)?
 }
 
 async fn read(mut body: axum::body::Body) -> Result<Vec<u8>, ApiError> {
@@ -115,6 +135,10 @@ pub struct Page {
     pub limit: Option<i64>,
 }
 
+fn bad_cursor() -> ApiError {
+    ApiError::invalid("cursor must be the `next` of an earlier page")
+}
+
 impl Page {
     pub fn limit(&self) -> Result<i64, ApiError> {
         match self.limit.unwrap_or(DEFAULT_LIMIT) {
@@ -125,9 +149,8 @@ impl Page {
 
     pub fn window(&self) -> Result<Window, ApiError> {
         let number = |cursor: &String| cursor.parse().ok().filter(|number| *number >= 0);
-        let bad = || ApiError::invalid("cursor must be the `next` of an earlier page");
         Ok(Window {
-            after: self.cursor.as_ref().map(|it| number(it).ok_or_else(bad)).transpose()?,
+            after: self.cursor.as_ref().map(|it| number(it).ok_or_else(bad_cursor)).transpose()?,
             limit: self.limit()?,
         })
     }
@@ -135,6 +158,17 @@ impl Page {
     /// Asks for one row more than the page holds, to learn whether there is another page.
     pub fn lookahead(&self) -> Result<Window, ApiError> {
         self.window().map(|window| Window { limit: window.limit + 1, ..window })
+    }
+
+    /// The same, for a list that is in memory: the seq to begin after, and how many to take.
+    pub fn stretch(&self) -> Result<(i64, usize), ApiError> {
+        self.lookahead().map(|window| (window.after.unwrap_or(0), usize::try_from(window.limit).unwrap_or(1)))
+    }
+
+    /// For a list in the order of its ids.
+    pub fn stretch_by_id<I: FromStr>(&self) -> Result<(Option<I>, usize), ApiError> {
+        let after = self.cursor.as_ref().map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()?;
+        Ok((after, usize::try_from(self.limit()? + 1).unwrap_or(1)))
     }
 
     /// The page, from rows that each come with their cursor.

@@ -1,10 +1,11 @@
 use axum::Json;
-use tidepool_policy::{Capture, Captured, Snapshot};
+use tidepool_platform::now;
+use tidepool_policy::{Capture, Captured, Peaks};
 
-use super::auth::Operator;
+use super::auth::Observer;
 use super::{Answer, Shared};
-use crate::reconcile::{planner, snapshot};
-use crate::store::{hosts, members};
+use crate::reconcile::snapshot;
+use crate::term;
 
 /// Capture the fleet for the simulator
 ///
@@ -12,19 +13,20 @@ use crate::store::{hosts, members};
 /// `tidepool simulate --snapshot`, which reads every earlier format.
 #[utoipa::path(get, path = "/v1/snapshot", tag = "fleet",
     responses((status = OK, description = "The snapshot", body = Object)))]
-pub async fn get_snapshot(manager: Shared, _: Operator) -> Answer<Capture> {
-    let mut db = manager.store.snapshot().await?;
-    let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
-    let Snapshot { now, hosts, instances } = snapshot::take(&manager, &mut db, &members, &hosts).await?;
-    drop(db);
-    let mut peaks = planner::peaks_before(&manager, now).await?;
-    let minimums: std::collections::BTreeMap<_, _> =
-        members.iter().map(|it| (&it.instance.id, it.cluster.range.min)).collect();
-    let captured = |instance: tidepool_policy::Instance| Captured {
-        min: minimums.get(&instance.id).copied().unwrap_or_default(),
-        peaks: peaks.remove(&instance.id).unwrap_or_default(),
-        instance,
+pub async fn get_snapshot(manager: Shared, _: Observer) -> Answer<Capture> {
+    let (taken_at, mut instances) = (now(), Vec::new());
+    let visiting = manager.each_member(|control, member| {
+        let (min, peaks) = (member.cluster.range.min, Peaks::default());
+        instances.extend(snapshot::instance(control, member).map(|instance| Captured { min, peaks, instance }));
+        true
+    });
+    visiting.await;
+    let (rules, hosts) = {
+        let control = manager.control();
+        (control.rules(), control.state.hosts.iter().map(|host| snapshot::host(&control, host)).collect())
     };
-    let instances = instances.into_iter().map(captured).collect();
-    Ok(Json(Capture { format: Capture::FORMAT, taken_at: now, rules: manager.rules(), hosts, instances }))
+    manager.all_stored().await?;
+    let mut peaks = term::peaks_before(&manager, taken_at).await?;
+    instances.iter_mut().for_each(|it| it.peaks = peaks.remove(&it.instance.id).unwrap_or_default());
+    Ok(Json(Capture { format: Capture::FORMAT, taken_at, rules, hosts, instances }))
 }

@@ -5,11 +5,11 @@ use axum::http::StatusCode;
 use tidepool_model::api::Cluster;
 
 use super::auth::Caller;
-use super::backups::NoFields;
 use super::clusters::{find_live, save};
 use super::problem::ApiError;
-use super::request::{Body, Named};
+use super::request::{Body, Named, NoFields};
 use super::{Answer, Shared, cluster_rules, promotions};
+use crate::control::Control;
 
 /// Give a cluster a new password
 ///
@@ -23,11 +23,14 @@ pub async fn rotate_password(
     Named(name): Named,
     _: Body<NoFields>,
 ) -> Answer<Cluster> {
-    let mut db = manager.store.write().await?;
-    let mut cluster = find_live(&mut db, caller, &name).await?;
-    let (account, credentials) = cluster_rules::new_account(cluster.engine);
-    (cluster.account, cluster.password_revision) = (account, cluster.next_revision());
-    let Json(answer) = save(&manager, db, &mut cluster, "password_rotated", "It has a new password.").await?;
+    let found = find_live(&manager.control().state, &caller, &name)?;
+    let (account, credentials) = cluster_rules::new_account(found.engine);
+    let rotated = |control: &mut Control| {
+        let mut cluster = find_live(&control.state, &caller, found.id.as_str())?;
+        (cluster.account, cluster.password_revision) = (account, cluster.next_revision());
+        Ok((cluster, "password_rotated", "It has a new password.".to_owned()))
+    };
+    let Json(answer) = save(&manager, &caller, rotated).await?;
     Ok(Json(Cluster { credentials: Some(credentials), ..answer }))
 }
 
@@ -43,9 +46,11 @@ pub async fn restart_cluster(
     Named(name): Named,
     _: Body<NoFields>,
 ) -> Result<(StatusCode, Json<Cluster>), ApiError> {
-    let mut db = manager.store.write().await?;
-    let mut cluster = find_live(&mut db, caller, &name).await?;
-    promotions::check_none_under_way(&mut db, &cluster).await?;
-    cluster.restart_revision = cluster.next_revision();
-    Ok((StatusCode::ACCEPTED, save(&manager, db, &mut cluster, "restart_requested", "A restart was asked for.").await?))
+    let restarted = |control: &mut Control| {
+        let mut cluster = find_live(&control.state, &caller, &name)?;
+        promotions::check_none_under_way(&control.state, &cluster)?;
+        cluster.restart_revision = cluster.next_revision();
+        Ok((cluster, "restart_requested", "A restart was asked for.".to_owned()))
+    };
+    Ok((StatusCode::ACCEPTED, save(&manager, &caller, restarted).await?))
 }

@@ -1,42 +1,81 @@
 //! Joins what was asked for, what is intended and what was observed into the documents that users read.
 
+use std::sync::Arc;
+
+use axum::Json;
 use tidepool_model::EngineKind;
 use tidepool_model::api::{Cluster, ClusterStatus, Endpoint, Instance, InstanceState, PromotionKind};
 use tidepool_model::protocol::charter::Storage;
-use tidepool_model::protocol::gateway::Service;
+use tidepool_model::protocol::gateway::{GatewayReport, Service};
 use tidepool_model::protocol::host::{InstanceReport, Standing};
 
-use super::pending;
-use crate::endpoints;
+use super::{Answer, pending};
+use crate::control::{Control, routes};
 use crate::manager::Manager;
+use crate::state::Member;
+use crate::store::Result;
 use crate::store::clusters::{self, Lifecycle};
-use crate::store::members::{self, Member};
-use crate::store::promotions::{self, Promotion};
-use crate::store::{Db, Result, certificates, hosts};
+use crate::store::load::Purged;
+use crate::store::promotions::Promotion;
+use crate::{certificates, endpoints};
 
 /// One instance, in all three ways.
-pub struct Seen {
-    pub member: Member,
-    pub report: Option<InstanceReport>,
+pub struct Seen<'a> {
+    pub member: &'a Member,
+    pub report: Option<&'a InstanceReport>,
     pub view: Instance,
 }
 
-impl Seen {
+impl Seen<'_> {
     fn storage(&self) -> Option<Storage> {
-        self.report.as_ref()?.condition.as_ref()?.storage
+        self.report?.condition.as_ref()?.storage
     }
 }
 
-pub async fn cluster(manager: &Manager, db: &mut Db, cluster: &clusters::Cluster) -> Result<Cluster> {
-    let mut seen = Vec::new();
-    for member in members::of_cluster(db, cluster).await? {
-        seen.push(Seen { report: report(manager, &member), view: instance(manager, db, &member).await?, member });
+/// Still without its `ca_certificate`, which is only in the store.
+pub fn cluster(control: &Control, cluster: &clusters::Cluster) -> Cluster {
+    let clusters = &control.state.clusters;
+    let promotion = clusters.latest_promotion(&cluster.id).map(|promotion| &**promotion);
+    assemble(control, cluster, clusters.members_of(&cluster.id).map(|member| &**member), promotion)
+}
+
+pub fn purged(control: &Control, Purged { cluster, instances, promotion }: Purged) -> Cluster {
+    let cluster = Arc::new(cluster);
+    let members: Vec<_> = instances.into_iter().map(|instance| Member::unplaced(cluster.clone(), instance)).collect();
+    assemble(control, &cluster, members.iter(), promotion.as_ref())
+}
+
+pub async fn fill_in_authorities(manager: &Manager, clusters: &mut [Cluster]) -> Result<()> {
+    let mut issued = certificates::of(manager, &clusters.iter().map(|cluster| &cluster.id).collect::<Vec<_>>()).await?;
+    for cluster in clusters {
+        cluster.ca_certificate = issued.remove(&cluster.id).map(|issued| issued.authority).unwrap_or_default();
     }
-    let (writer, readers) = seen.split_first().ok_or(sqlx::Error::RowNotFound)?;
-    let gateway = manager.observed().gateway(&cluster.gateway_group).cloned();
-    let host = endpoints::host(&manager.settings, cluster);
+    Ok(())
+}
+
+pub async fn with_authority(manager: &Manager, mut cluster: Cluster) -> Answer<Cluster> {
+    fill_in_authorities(manager, std::slice::from_mut(&mut cluster)).await?;
+    Ok(Json(cluster))
+}
+
+fn assemble<'a>(
+    control: &'a Control,
+    cluster: &clusters::Cluster,
+    members: impl Iterator<Item = &'a Member>,
+    promotion: Option<&Promotion>,
+) -> Cluster {
+    let see = |member| Seen { member, report: report(control, member), view: instance(control, member) };
+    let mut seen: Vec<_> = members.filter(|member| !member.instance.is_retired()).map(see).collect();
+    seen.sort_by_key(|seen| !seen.member.is_writer());
+    let gateways: Vec<_> = routes::reports(control, &cluster.gateway_group).collect();
+    let listens = |it: &&GatewayReport| {
+        routes::has_ports(control, it, cluster) && it.failed.iter().all(|failure| failure.port != cluster.port)
+    };
+    let is_listening = (!gateways.is_empty()).then(|| gateways.iter().any(listens));
+    let writer = seen.first();
+    let host = endpoints::host(&control.settings, cluster);
     let endpoint = |port| Endpoint { host: host.to_owned(), port };
-    Ok(Cluster {
+    Cluster {
         id: cluster.id.clone(),
         name: cluster.name.clone(),
         engine: cluster.engine,
@@ -48,26 +87,26 @@ pub async fn cluster(manager: &Manager, db: &mut Db, cluster: &clusters::Cluster
         synchronous: cluster.synchronous,
         max_reader_lag_seconds: cluster.max_reader_lag_seconds,
         storage_limit_bytes: cluster.storage_limit,
-        storage_used_bytes: writer.storage().map(|storage| storage.used),
+        storage_used_bytes: writer.and_then(Seen::storage).map(|storage| storage.used),
         backup_interval_seconds: cluster.backup_interval_seconds,
         backups_kept: cluster.backups_kept,
         deletion_protection: cluster.deletion_protection,
         allow_disruptive_moves: cluster.allow_disruptive_moves,
-        status: status(writer, gateway.as_ref().map(|gateway| gateway.listening.contains(&cluster.port))),
+        status: writer.map_or(ClusterStatus::Deleted, |writer| status(writer, is_listening)),
         database: cluster.account.database.clone(),
         username: cluster.account.username.clone(),
-        pending_changes: pending::changes(writer, readers, gateway.as_ref()),
+        pending_changes: writer.map(|writer| pending::changes(writer, &seen[1..], &gateways)).unwrap_or_default(),
         endpoint: endpoint(cluster.port),
         reader_endpoint: cluster.open_reader_port().map(endpoint),
         url: url(cluster, host, cluster.port),
         reader_url: cluster.open_reader_port().map(|port| url(cluster, host, port)),
-        ca_certificate: certificates::get(db, &cluster.id).await?.authority,
+        ca_certificate: String::new(),
         instances: seen.into_iter().map(|seen| seen.view).collect(),
-        promotion: promotions::latest(db, &cluster.id).await?.map(Promotion::describe),
+        promotion: promotion.map(Promotion::describe),
         created_at: cluster.created_at,
         restorable_until: cluster.purge_after.filter(|_| cluster.lifecycle == Lifecycle::Deleted),
         credentials: None,
-    })
+    }
 }
 
 fn url(cluster: &clusters::Cluster, host: &str, port: u16) -> String {
@@ -79,8 +118,8 @@ fn url(cluster: &clusters::Cluster, host: &str, port: u16) -> String {
     }
 }
 
-/// `is_listening` is unknown if the gateway is silent.
-fn status(writer @ Seen { member, report, view }: &Seen, is_listening: Option<bool>) -> ClusterStatus {
+/// `is_listening` is unknown if every gateway is silent.
+fn status(writer @ Seen { member, report, view }: &Seen<'_>, is_listening: Option<bool>) -> ClusterStatus {
     let Member { cluster, instance, promotion, .. } = member;
     // Pausing, waking and switching over hold a connection for a moment, and then serve it.
     let waking = cluster.auto_pause_seconds.is_some() && instance.has_data && view.reason.is_none();
@@ -90,7 +129,7 @@ fn status(writer @ Seen { member, report, view }: &Seen, is_listening: Option<bo
         InstanceState::Starting | InstanceState::Stopping => waking || switching == Some(true),
         _ => false,
     };
-    let is_full = report.as_ref().is_some_and(|report| matches!(report.reach.service, Service::Full(_)))
+    let is_full = report.is_some_and(|report| matches!(report.reach.service, Service::Full(_)))
         || (view.state == InstanceState::Paused && writer.storage().is_some_and(Storage::is_full));
     match (view.state, is_listening) {
         _ if !cluster.is_live() => ClusterStatus::Deleted,
@@ -105,22 +144,19 @@ fn status(writer @ Seen { member, report, view }: &Seen, is_listening: Option<bo
 }
 
 /// The latest word from the host that owns it.
-pub fn report(manager: &Manager, member: &Member) -> Option<InstanceReport> {
-    manager.observed().last_report(member.home()?).cloned()
+pub fn report<'a>(control: &'a Control, member: &Member) -> Option<&'a InstanceReport> {
+    control.observed.last_report(member.home()?)
 }
 
-pub async fn instance(manager: &Manager, db: &mut Db, member: &Member) -> Result<Instance> {
+pub fn instance(control: &Control, member: &Member) -> Instance {
     let Member { cluster, instance, .. } = member;
-    let host = match &instance.host {
-        Some(host) => hosts::find(db, host).await?,
-        None => None,
-    };
-    let report = report(manager, member);
-    let sizing = report.as_ref().and_then(|report| report.sizing.as_ref());
-    let (state, reason) = state(manager, member, report.as_ref());
+    let host = instance.host.as_ref().and_then(|host| control.state.hosts.get(host));
+    let report = report(control, member);
+    let sizing = report.and_then(|report| report.sizing.as_ref());
+    let (state, reason) = state(control, member, report);
     let follows = !member.is_writer() && matches!(state, InstanceState::Running | InstanceState::Migrating);
-    let lag = report.as_ref().filter(|_| follows).and_then(|report| report.condition.as_ref()?.lag);
-    Ok(Instance {
+    let lag = report.filter(|_| follows).and_then(|report| report.condition.as_ref()?.lag);
+    Instance {
         id: instance.id.clone(),
         cluster: cluster.id.clone(),
         cluster_name: cluster.name.clone(),
@@ -130,28 +166,32 @@ pub async fn instance(manager: &Manager, db: &mut Db, member: &Member) -> Result
         state,
         reason,
         host: instance.host.clone(),
-        capacity_acu: report.as_ref().map(|report| report.capacity).unwrap_or_default(),
-        reserved_acu: report.as_ref().map(|report| report.reserved).unwrap_or_default(),
+        capacity_acu: report.map(|report| report.capacity).unwrap_or_default(),
+        reserved_acu: report.map(|report| report.reserved).unwrap_or_default(),
         utilization: sizing.map_or(0.0, |sizing| (sizing.utilization() * 1000.0).round() / 1000.0),
         connections: sizing.map_or(0, |sizing| sizing.connections),
         bounds_enforced: host.map(|host| host.facts.unenforced.is_none()),
-    })
+    }
 }
 
-fn state(manager: &Manager, member: &Member, report: Option<&InstanceReport>) -> (InstanceState, Option<String>) {
+fn state(control: &Control, member: &Member, report: Option<&InstanceReport>) -> (InstanceState, Option<String>) {
     let Some(host) = &member.instance.host else {
         if !member.is_live() {
             return (InstanceState::Stopped, None);
         }
-        let refusal = member.placements.first().and_then(|asked| manager.observed().answer(asked)?.problem.clone());
-        let reason =
-            refusal.or_else(|| manager.verdicts().pending.get(&member.instance.id).map(|it| it.reason.clone()));
+        let refusal = member.placements.first().and_then(|asked| control.observed.answer(asked)?.problem.clone());
+        let reason = refusal.or_else(|| control.verdicts.pending.get(&member.instance.id).map(|it| it.reason.clone()));
         let usual = if member.is_writer() { "it is being placed" } else { "it is placed once the writer has its data" };
         return (InstanceState::Pending, reason.or(Some(usual.into())));
     };
     let problem = report.and_then(|report| report.problem.clone());
     match report.map(|report| report.standing) {
-        _ if manager.observed().host(host).is_none() => {
+        _ if control.state.hosts.is_fenced(host) => {
+            let reason =
+                format!("{host} is fenced; the instance waits for its turn, and for a host that sees its volume");
+            (InstanceState::Pending, Some(reason))
+        }
+        _ if control.observed.host(host).is_none() => {
             (InstanceState::Unknown, Some(format!("{host} has not been heard from; the instance may still be running")))
         }
         _ if !member.is_live() => (InstanceState::Stopping, None),

@@ -1,7 +1,7 @@
 //! What is done for a backup that is due. Each has one job at a time.
 
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -10,14 +10,16 @@ use tidepool_model::BackupId;
 use tidepool_model::api::BackupState;
 use tidepool_model::protocol::switchboard::{Request, Want};
 use tidepool_platform::frames::FrameReader;
-use tidepool_platform::{now, switchboard};
+use tidepool_platform::now;
+use tidepool_platform::switchboard::{self, Line};
 
 use super::archive::{self, Fault, Written};
 use super::{PATIENCE, record};
+use crate::control::charters;
 use crate::manager::Manager;
+use crate::state::Member;
+use crate::store::Result;
 use crate::store::backups::{self, Backup};
-use crate::store::members::{self, Member};
-use crate::store::{Result, clusters, gateways};
 
 /// For a writer that is starting, moving or being replaced.
 const WRITER_DEADLINE: Duration = Duration::from_secs(300);
@@ -29,7 +31,7 @@ type News = Option<(&'static str, String)>;
 
 pub(super) async fn step(manager: Arc<Manager>, id: BackupId, stop: Arc<AtomicBool>) -> Result<()> {
     // Its last job may have ended since it was seen to be due.
-    let found = backups::find(&mut *manager.store.read().await?, &id).await?;
+    let found = backups::find(&mut *manager.replica.store.read().await?, &id).await?;
     let Some(backup) = found.filter(|it| it.due.is_some_and(|due| due <= now())) else { return Ok(()) };
     match backup.shown.state {
         BackupState::Waiting => make(&manager, backup, stop).await,
@@ -42,13 +44,12 @@ pub(super) async fn step(manager: Arc<Manager>, id: BackupId, stop: Arc<AtomicBo
 
 /// Edits the row as it now is, unless its deletion has been asked for.
 async fn change(manager: &Manager, id: &BackupId, edit: impl FnOnce(&mut Backup) -> News) -> Result<()> {
-    let mut db = manager.store.write().await?;
+    let mut db = manager.write().await?;
     let found = backups::find(&mut db, id).await?;
     let Some(mut backup) = found.filter(|it| it.shown.state != BackupState::Deleting) else { return Ok(()) };
-    if let Some((kind, happened)) = edit(&mut backup) {
-        record(&mut db, &backup, kind, &happened).await?;
-    }
+    let news = edit(&mut backup);
     backups::update(&mut db, &backup).await?;
+    news.inspect(|(kind, happened)| record(manager, &backup, kind, happened));
     db.commit().await
 }
 
@@ -70,19 +71,18 @@ async fn fail(manager: &Manager, id: &BackupId, cause: &str) -> Result<()> {
     change(manager, id, edit).await
 }
 
-/// `None` once the cluster is deleted.
-async fn writer(manager: &Manager, backup: &Backup) -> Result<Option<Member>> {
-    let mut db = manager.store.snapshot().await?;
-    let cluster = clusters::find(&mut db, backup.tenant, backup.shown.cluster.as_str()).await?;
-    let Some(cluster) = cluster.filter(|cluster| cluster.is_live()) else { return Ok(None) };
-    Ok(members::of_cluster(&mut db, &cluster).await?.into_iter().find(Member::is_writer))
+/// With its switchboards. `None` once the cluster is deleted.
+fn writer(manager: &Manager, backup: &Backup) -> Option<(Arc<Member>, Vec<SocketAddr>)> {
+    let control = manager.control();
+    let writer = control.state.clusters.writer_of(&backup.shown.cluster).filter(|writer| writer.is_live())?;
+    Some((writer.clone(), charters::switchboards(&control, &writer.cluster, false)))
 }
 
 async fn dial(
     manager: &Manager,
     Member { cluster, instance, .. }: &Member,
-    address: Option<SocketAddr>,
-) -> io::Result<TcpStream> {
+    addresses: Vec<SocketAddr>,
+) -> io::Result<Line> {
     if !instance.has_data {
         return Err(io::Error::other("the writer has not started yet"));
     }
@@ -92,21 +92,20 @@ async fn dial(
         instance: instance.id.clone(),
         want: Want::Snapshot,
     };
-    let dialled = tokio::task::spawn_blocking(move || switchboard::dial(address, &request, PATIENCE)).await?;
+    let dialled = tokio::task::spawn_blocking(move || switchboard::dial(&addresses, &request, PATIENCE)).await?;
     dialled?.ok_or_else(|| io::Error::other("the writer did not wake"))
 }
 
 async fn make(manager: &Manager, mut backup: Backup, stop: Arc<AtomicBool>) -> Result<()> {
     let (id, started_at) = (backup.shown.id.clone(), now());
-    let Some(writer) = writer(manager, &backup).await? else {
+    let Some((writer, switchboards)) = writer(manager, &backup) else {
         return fail(manager, &id, "its cluster was deleted").await;
     };
-    let switchboard = gateways::switchboard(&mut *manager.store.read().await?, &writer.cluster.gateway_group).await?;
-    let stream = match dial(manager, &writer, switchboard.map(|it| it.address)).await {
+    let stream = match dial(manager, &writer, switchboards).await {
         Ok(stream) => stream,
         Err(cause) => {
             let first_tried = backup.shown.started_at.unwrap_or(started_at);
-            if now().since(first_tried.max(manager.started_at)) >= WRITER_DEADLINE {
+            if now().since(first_tried.max(manager.began_at)) >= WRITER_DEADLINE {
                 return fail(manager, &id, &cause.to_string()).await;
             }
             let wait = |it: &mut Backup| {
@@ -124,14 +123,15 @@ async fn make(manager: &Manager, mut backup: Backup, stop: Arc<AtomicBool>) -> R
     };
     change(manager, &id, start).await?;
 
-    let is_first = !backups::any_written(&mut *manager.store.read().await?).await?;
+    let is_first = !backups::any_written(&mut *manager.replica.store.read().await?).await?;
     let Written { digest, size } = match copy(manager, &backup, Stoppable(stream, stop), is_first).await {
         Ok(written) => written,
         Err(cause) => return fail(manager, &id, &cause.to_string()).await,
     };
     count("make", true);
-    let data =
-        writer.home().and_then(|home| Some(manager.observed().last_report(home)?.condition.as_ref()?.storage?.used));
+    let data = writer
+        .home()
+        .and_then(|home| Some(manager.control().observed.last_report(home)?.condition.as_ref()?.storage?.used));
     let finish = |it: &mut Backup| {
         (it.shown.state, it.shown.size_bytes, it.shown.verified_at) = (BackupState::Available, Some(size), Some(now()));
         (it.digest, it.data, it.due) = (Some(digest), data, Some(now() + *manager.settings.backups.verify_every));
@@ -141,7 +141,7 @@ async fn make(manager: &Manager, mut backup: Backup, stop: Arc<AtomicBool>) -> R
 }
 
 /// A writer that is busy with another copy sends only signs of life, which would not fill a part for an hour.
-struct Stoppable(TcpStream, Arc<AtomicBool>);
+struct Stoppable(Line, Arc<AtomicBool>);
 
 impl io::Read for Stoppable {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -221,7 +221,7 @@ async fn clear(manager: &Manager, backup: &Backup) -> Result<()> {
     });
     let outcome: io::Result<()> = clearing.await;
     count("clear", outcome.is_ok());
-    let mut db = manager.store.write().await?;
+    let mut db = manager.write().await?;
     let Some(mut backup) = backups::find(&mut db, &backup.shown.id).await? else { return Ok(()) };
     backup.due = outcome.is_err().then(|| now() + STORE_AGAIN_AFTER);
     let is_deleting = backup.shown.state == BackupState::Deleting;

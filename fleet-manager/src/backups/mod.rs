@@ -1,6 +1,6 @@
 //! Makes, checks and removes backups, a few at a time.
 //!
-//! A backup's row says what is next for it and when, so a restart loses nothing but the copies that were being made.
+//! A backup's row says what is next for it and when, so a new leader loses nothing but the copies that were being made.
 
 mod archive;
 mod jobs;
@@ -15,17 +15,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tidepool_model::BackupId;
 use tidepool_model::api::{self, BackupState};
-use tidepool_model::{BackupId, settings};
 use tidepool_platform::{lock, now};
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::JoinSet;
 
-use self::shelf::Shelf;
+pub use self::shelf::Shelf;
+use crate::ids;
 use crate::manager::Manager;
 use crate::store::backups::{self, Backup};
-use crate::store::clusters::{self, Cluster};
-use crate::store::events::{self, About};
+use crate::store::clusters::Cluster;
+use crate::store::events::About;
 use crate::store::{Db, Result};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -46,13 +47,13 @@ pub struct Backups {
 }
 
 impl Backups {
-    pub fn new(settings: &settings::Backups, fleet: &str) -> io::Result<Self> {
-        Ok(Self {
-            shelf: Shelf::of(settings, fleet)?.map(Arc::new),
-            work: Notify::new(),
-            jobs: Mutex::default(),
-            restores: Arc::new(Semaphore::new(MOST_RESTORES)),
-        })
+    pub fn new(shelf: Option<Arc<Shelf>>) -> Self {
+        Self { shelf, work: Notify::new(), jobs: Mutex::default(), restores: Arc::new(Semaphore::new(MOST_RESTORES)) }
+    }
+
+    /// At the end of a term. The next leader fails the copies that were being made, and clears them away.
+    pub fn stop(&self) {
+        lock(&self.jobs).values().for_each(|stop| stop.store(true, Ordering::Relaxed));
     }
 
     pub fn has_store(&self) -> bool {
@@ -78,9 +79,15 @@ impl Backups {
 }
 
 /// Puts a backup of the cluster in the queue.
-pub async fn begin(db: &mut Db, cluster: &Cluster, engine_version: &str, scheduled: bool) -> Result<Backup> {
+pub async fn begin(
+    manager: &Manager,
+    db: &mut Db,
+    cluster: &Cluster,
+    engine_version: &str,
+    scheduled: bool,
+) -> Result<Backup> {
     let shown = api::Backup {
-        id: crate::new_id("bk")?,
+        id: ids::new("bk", now(), &mut rand::rng()),
         cluster: cluster.id.clone(),
         cluster_name: cluster.name.clone(),
         engine: cluster.engine,
@@ -93,23 +100,24 @@ pub async fn begin(db: &mut Db, cluster: &Cluster, engine_version: &str, schedul
         started_at: None,
         verified_at: None,
     };
-    let mut backup =
-        Backup { due: Some(shown.created_at), shown, seq: 0, tenant: cluster.tenant, data: None, digest: None };
-    backups::insert(db, &mut backup).await?;
-    Ok(backup)
+    let seq = manager.control().state.next_number();
+    let backup = Backup { due: Some(shown.created_at), shown, seq, tenant: cluster.tenant, data: None, digest: None };
+    backups::insert(db, &backup).await.map(|()| backup)
 }
 
 /// From now on it cannot be restored. Its row goes once its files have.
-pub async fn delete(db: &mut Db, backup: &mut Backup, why: &str) -> Result<()> {
+pub async fn delete(manager: &Manager, db: &mut Db, backup: &mut Backup, why: &str) -> Result<()> {
     (backup.shown.state, backup.shown.error, backup.due) = (BackupState::Deleting, None, Some(now()));
     backups::update(db, backup).await?;
-    record(db, backup, "backup_deleted", &format!("was deleted {why}")).await
+    record(manager, backup, "backup_deleted", &format!("was deleted {why}"));
+    Ok(())
 }
 
-async fn record(db: &mut Db, backup: &Backup, kind: &str, happened: &str) -> Result<()> {
-    let cluster = clusters::find(db, backup.tenant, backup.shown.cluster.as_str()).await?;
+fn record(manager: &Manager, backup: &Backup, kind: &str, happened: &str) {
+    let state = &mut manager.control().state;
+    let cluster = state.clusters.get(&backup.shown.cluster).cloned();
     let about = cluster.as_ref().map_or(About::Tenant(backup.tenant), |cluster| About::Cluster(cluster, None));
-    events::record(db, now(), about, kind, &format!("The backup {} {happened}.", backup.shown.id)).await
+    state.event(about, kind, &format!("The backup {} {happened}.", backup.shown.id));
 }
 
 pub async fn run(manager: Arc<Manager>) {
@@ -119,12 +127,15 @@ pub async fn run(manager: Arc<Manager>) {
     loop {
         let pass = async {
             if Instant::now() >= next_round {
-                next_round = Instant::now() + *manager.settings.fleet.interval;
-                schedule::round(&manager).await?;
+                let began = Instant::now();
+                let outcome = schedule::round(&manager).await;
+                // A fiftieth of a core at most, however many there are.
+                next_round = began + (began.elapsed() * 50).max(*manager.settings.fleet.interval);
+                outcome?;
             }
             if Instant::now() >= next_tidying {
                 next_tidying = Instant::now() + TIDY_EVERY;
-                let mut db = manager.store.write().await?;
+                let mut db = manager.write().await?;
                 backups::forget_failed_before(&mut db, now() - *manager.settings.retention.events).await?;
                 backups::bring_forward(&mut db, now() + *manager.settings.backups.verify_every).await?;
                 db.commit().await?;
@@ -144,7 +155,7 @@ pub async fn run(manager: Arc<Manager>) {
 async fn start_due(manager: &Arc<Manager>, running: &mut JoinSet<()>) -> Result<()> {
     let at_once = manager.settings.backups.at_once;
     // Those that have a job are still due.
-    let due = backups::due(&mut *manager.store.read().await?, now(), 2 * i64::from(at_once)).await?;
+    let due = backups::due(&mut *manager.replica.store.read().await?, now(), 2 * i64::from(at_once)).await?;
     let mut busy = lock(&manager.backups.jobs);
     for id in due.into_iter().map(|backup| backup.shown.id) {
         if busy.len() < at_once as usize && !busy.contains_key(&id) {

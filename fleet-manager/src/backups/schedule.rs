@@ -7,53 +7,52 @@ use tidepool_model::api::BackupState;
 use tidepool_model::{ClusterId, Timestamp};
 use tidepool_platform::now;
 
+use crate::control::Control;
 use crate::manager::Manager;
+use crate::store::Result;
 use crate::store::backups::{self, Backup};
-use crate::store::members::{self, Member};
-use crate::store::{Result, clusters};
 
 /// At the latest, after one that failed.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(900);
 const FAILURES_KEPT: u32 = 3;
 
 pub(super) async fn round(manager: &Manager) -> Result<()> {
-    let mut db = manager.store.snapshot().await?;
     let mut histories = BTreeMap::<_, Vec<_>>::new();
-    for backup in backups::scheduled(&mut db).await? {
+    for backup in backups::scheduled(&mut *manager.replica.store.read().await?).await? {
         histories.entry(backup.shown.cluster.clone()).or_default().push(backup);
     }
-    let mut live = clusters::unpurged(&mut db).await?;
-    live.retain(|it| it.is_live() && (it.backup_interval_seconds.is_some() || histories.contains_key(&it.id)));
-    if live.is_empty() {
-        return Ok(());
-    }
-    let unused = unused_for(manager, &members::all(&mut db).await?);
-    drop(db);
-
-    for cluster in live {
+    let mut ids = manager.control().state.clusters.with_backup_schedules().clone();
+    ids.extend(histories.keys().cloned());
+    for id in ids {
+        tokio::task::coop::consume_budget().await;
+        let (cluster, unused) = {
+            let control = manager.control();
+            (control.state.clusters.get(&id).cloned(), unused_for(&control, &id))
+        };
+        let Some(cluster) = cluster.filter(|cluster| cluster.is_live()) else { continue };
         let history = histories.remove(&cluster.id).unwrap_or_default();
         let every = cluster.backup_interval_seconds.map(|seconds| Duration::from_secs(seconds.unsigned_abs()));
-        let is_due =
-            every.zip(unused.get(&cluster.id)).is_some_and(|(every, unused)| is_due(&history, every, *unused, now()));
+        let is_due = every.zip(unused).is_some_and(|(every, unused)| is_due(&history, every, unused, now()));
         let expired = expired(&history, cluster.backups_kept);
         if !is_due && expired.is_empty() {
             continue;
         }
         // What a request may have changed meanwhile is read again.
-        let mut db = manager.store.write().await?;
-        let (present, restores) = (backups::of_cluster(&mut db, &cluster.id).await?, backups::restores(&mut db).await?);
+        let mut db = manager.write().await?;
+        let present = backups::of_cluster(&mut db, &cluster.id).await?;
         if let Some(version) = cluster.engine_version.as_deref()
             && is_due
             && !present.iter().any(Backup::is_under_way)
         {
-            super::begin(&mut db, &cluster, version, true).await?;
+            super::begin(manager, &mut db, &cluster, version, true).await?;
         }
         let is_as_judged =
             |it: &Backup| history.iter().any(|was| (was.seq, was.shown.state) == (it.seq, it.shown.state));
         if present.iter().filter(|it| it.shown.scheduled).all(is_as_judged) {
             for mut backup in present.into_iter().filter(|it| expired.contains(&it.seq)) {
-                if !restores.iter().any(|(_, source)| *source == backup.shown.id) {
-                    super::delete(&mut db, &mut backup, "to make way for newer ones").await?;
+                let is_in_use = manager.control().state.clusters.restoring_from(&backup.shown.id).is_some();
+                if !is_in_use {
+                    super::delete(manager, &mut db, &mut backup, "to make way for newer ones").await?;
                 }
             }
         }
@@ -62,18 +61,11 @@ pub(super) async fn round(manager: &Manager) -> Result<()> {
     Ok(())
 }
 
-/// For each cluster that has data, how long none of its instances has seen a client. Zero if that is unknown.
-fn unused_for(manager: &Manager, members: &[Member]) -> BTreeMap<ClusterId, Duration> {
-    let (observed, mut least) = (manager.observed(), BTreeMap::<_, Duration>::new());
+/// For a cluster that has data, how long none of its instances has seen a client. Zero if that is unknown.
+fn unused_for(Control { state, observed, .. }: &Control, cluster: &ClusterId) -> Option<Duration> {
     // Readers count too, since one of them may have been the writer.
-    for (member, home) in
-        members.iter().filter(|it| it.is_live() && it.instance.has_data).filter_map(|it| Some((it, it.home()?)))
-    {
-        let report = observed.host(&home.host).and(observed.last_report(home));
-        let unused = report.map(|report| *report.unused_for).unwrap_or_default();
-        least.entry(member.cluster.id.clone()).and_modify(|least| *least = unused.min(*least)).or_insert(unused);
-    }
-    least
+    let members = state.clusters.members_of(cluster).filter(|it| it.is_live() && it.instance.has_data);
+    members.filter_map(|member| Some(observed.unused_for(member.home()?).unwrap_or_default())).min()
 }
 
 /// `history` is the cluster's scheduled backups, newest first.

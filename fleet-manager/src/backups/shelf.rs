@@ -71,8 +71,7 @@ impl Shelf {
     /// A directory may share its disk with databases.
     pub fn check_spare(&self, least: Bytes) -> io::Result<()> {
         let Self::Directory(root) = self else { return Ok(()) };
-        let disk = nix::sys::statvfs::statvfs(root)?;
-        if Bytes(disk.blocks_available() * disk.fragment_size()) < least {
+        if tidepool_platform::disk::space(root)?.free < least {
             return Err(io::Error::other(format!("the backup store has less than {least} free")));
         }
         Ok(())

@@ -11,7 +11,7 @@ use tidepool_simulator::{Watch, plan};
 
 use crate::manager::Manager;
 
-/// In memory, so a restart forgets them.
+/// In memory, so they end with the term.
 const KEPT: usize = 16;
 
 pub struct Job {

@@ -12,8 +12,8 @@ use tidepool_simulator::{Shape, Subject, Workload};
 use tidepool_traces::{Sample, Series, Trace};
 
 use crate::manager::Manager;
-use crate::store::hosts::{self, Schedule};
-use crate::store::{Result, members, peaks, usage};
+use crate::store::hosts::Schedule;
+use crate::store::{Result, peaks, usage};
 
 const USUAL_DAYS: f64 = 7.0;
 /// Each instance's history is cut into equal intervals: every five minutes of a week, unless that is too many in all.
@@ -35,15 +35,21 @@ pub(super) struct Past {
 
 /// Gives the request the fleet's commonest shape, if it has none.
 pub(super) async fn read(manager: &Manager, request: &mut PlanRequest) -> Result<Past> {
-    let (now, mut db) = (now(), manager.store.snapshot().await?);
-    let (members, hosts) = (members::all(&mut db).await?, hosts::all(&mut db).await?);
+    let (now, mut maximums) = (now(), BTreeMap::new());
+    manager.each_member(|_, it| maximums.insert(it.instance.id.clone(), it.cluster.range.max).is_none()).await;
+    let (commonest, present) = {
+        let hosts = &manager.control().state.hosts;
+        let staying = hosts.iter().filter(|host| host.schedule != Schedule::Draining);
+        (hosts.commonest().cloned(), staying.map(|host| host.facts.size).collect())
+    };
+    let mut db = manager.read().await?;
     let history = peaks::history(&mut db, now).await?;
     let since = now - Span::days(1).mul_f64(request.days.unwrap_or(USUAL_DAYS));
     let (instances, first) = usage::extent_since(&mut db, since).await?;
     drop(db);
 
-    let mut settings = manager.settings.clone();
-    if let Some(facts) = hosts::commonest(&hosts).map(|host| &host.facts) {
+    let mut settings = Settings::clone(&manager.settings);
+    if let Some(facts) = commonest.as_ref().map(|host| &host.facts) {
         let host = &mut settings.host;
         (host.driver, host.network, host.disk, host.move_bandwidth) =
             (facts.driver, facts.network, facts.disk, facts.move_bandwidth);
@@ -56,7 +62,7 @@ pub(super) async fn read(manager: &Manager, request: &mut PlanRequest) -> Result
     let index =
         |at: Timestamp| usize::try_from(at.since(from).as_secs() / interval).unwrap_or(usize::MAX).min(intervals - 1);
     let mut peaks = BTreeMap::<_, (usize, Vec<Acu>)>::new();
-    usage::each_since(&manager.store, from, |span| {
+    usage::each_since(&manager.replica.store, from, |span| {
         let (begins, ends) = (index(span.from), index(span.to).max(index(span.from)));
         let (first, peaks) = peaks.entry(span.instance).or_insert((begins, Vec::new()));
         // Hosts report in their own time, so an earlier span can come later.
@@ -66,16 +72,7 @@ pub(super) async fn read(manager: &Manager, request: &mut PlanRequest) -> Result
         peaks[begins - *first..=ends - *first].iter_mut().for_each(|peak| *peak = span.capacity_acu.max(*peak));
     })
     .await?;
-    Ok(Past {
-        settings,
-        from,
-        interval: Duration::from_secs(interval),
-        intervals,
-        peaks,
-        maximums: members.into_iter().map(|member| (member.instance.id, member.cluster.range.max)).collect(),
-        history,
-        present: hosts.iter().filter(|host| host.schedule != Schedule::Draining).map(|host| host.facts.size).collect(),
-    })
+    Ok(Past { settings, from, interval: Duration::from_secs(interval), intervals, peaks, maximums, history, present })
 }
 
 impl Past {

@@ -1,10 +1,11 @@
-//! Brings the store's intents forward as hosts answer them, and runs the fleet policy.
+//! Brings the fleet's intents forward as hosts answer them, and runs the fleet policy.
 //!
-//! A pass is one transaction, and works only from the store and the latest reports. So a pass is safe to repeat, and
-//! recovery from a crash is the ordinary path.
+//! Each step works only from the intents and the latest reports. So a step is safe to repeat, and recovery from a crash
+//! is the ordinary path.
 
 mod cluster;
 mod deletion;
+pub mod failures;
 pub mod membership;
 pub mod migration;
 mod notices;
@@ -12,135 +13,178 @@ mod phases;
 mod placement;
 pub mod planner;
 pub mod promotion;
-mod retention;
+pub mod recovery;
 pub mod snapshot;
+pub mod upgrade;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tidepool_model::Timestamp;
-use tidepool_model::protocol::host::Intent;
-use tidepool_platform::now;
+use tidepool_model::protocol::host::{Intent, Standing};
+use tidepool_model::{ClusterId, InstanceId};
+use tidepool_policy::MOVES_REMEMBERED;
 
 use self::cluster::Watches;
 use self::notices::Notices;
-use crate::manager::Manager;
-use crate::observed::Observed;
-use crate::store::hosts::{self, Host};
-use crate::store::members::{self, Member};
-use crate::store::{Db, Result, instances, placements};
+use crate::control::{Control, orders};
+use crate::state::{Change, Member};
+use crate::store::instances::Instance;
 
-const BETWEEN_PASSES: Duration = Duration::from_millis(10);
-const RETRY_AFTER: Duration = Duration::from_secs(1);
-const FORGET_EVERY: Duration = Duration::from_secs(600);
+/// Clusters in one piece of work. Nothing else is served meanwhile.
+const AT_A_TIME: usize = 64;
+/// Instances that each round looks at unasked. That finds whatever has become due with time alone.
+const SWEPT: usize = 1000;
+const TIDY_EVERY: Duration = Duration::from_secs(60);
 
-/// What one pass works from.
-struct Pass<'a> {
-    manager: &'a Manager,
-    now: Timestamp,
-    observed: Observed,
-    hosts: Vec<Host>,
+#[derive(Default)]
+pub struct Agenda {
+    due: BTreeSet<ClusterId>,
+    /// Each round looks at these again.
+    unsettled: BTreeSet<ClusterId>,
+    /// A host has changed, and may take those that none would.
+    pub retries_pending: bool,
+    /// The seq of the last instance that was swept.
+    swept: i64,
+    next_round: Duration,
+    next_tidying: Duration,
+    /// Why each host was asked that has yet to reserve, for the event when it has.
+    reasons: BTreeMap<InstanceId, String>,
+    watches: Watches,
+    notices: Notices,
 }
 
-impl Pass<'_> {
-    /// Time in which this process could have seen an answer. An outage of its own is nobody else's lateness.
-    fn waited_since(&self, since: Timestamp) -> Duration {
-        self.now.since(since.max(self.manager.started_at))
+impl Agenda {
+    pub fn add(&mut self, cluster: &ClusterId) {
+        self.due.insert(cluster.clone());
     }
-}
 
-pub async fn run(manager: Arc<Manager>) {
-    // A large fleet's history takes a while to read, and no pass waits for it.
-    let recalling = async {
-        while let Err(error) = planner::recall(&manager).await {
-            tracing::error!(%error, "cannot read the instances' history, and will try again");
-            tokio::time::sleep(RETRY_AFTER).await;
-        }
-    };
-    tokio::join!(recalling, keep_passing(&manager));
-}
-
-async fn keep_passing(manager: &Manager) {
-    manager.warmed_up().await;
-    let (mut notices, mut watches) = (Notices::default(), Watches::default());
-    let (mut next_round, mut next_forgetting) = (Instant::now(), Instant::now());
-    loop {
-        let round_due = Instant::now() >= next_round;
-        if round_due {
-            next_round = Instant::now() + *manager.settings.fleet.interval;
-        }
-        let mut outcome = pass(manager, &mut watches, round_due.then_some(&mut notices)).await;
-        if outcome.is_ok() && Instant::now() >= next_forgetting {
-            next_forgetting = Instant::now() + FORGET_EVERY;
-            outcome = retention::forget_expired(manager).await;
-        }
-        metrics::counter!("tidepool_reconcile_passes_total", "outcome" => if outcome.is_ok() { "ok" } else { "failed" })
-            .increment(1);
-        if let Err(error) = outcome {
-            tracing::error!(%error, "a reconciling pass failed, and will be repeated");
-            tokio::time::sleep(RETRY_AFTER).await;
-        }
-        tokio::time::sleep(BETWEEN_PASSES).await;
-        tokio::time::timeout_at(next_round.into(), manager.work.notified()).await.ok();
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty() && !self.retries_pending
     }
 }
 
-/// With `notices`, it is also a round of the fleet loop.
-async fn pass(manager: &Manager, watches: &mut Watches, notices: Option<&mut Notices>) -> Result<()> {
-    let mut db = manager.store.write().await?;
-    let observed = manager.observed().clone();
-    let pass = Pass { manager, now: now(), observed, hosts: hosts::all(&mut db).await? };
-
-    let mut members = members::all(&mut db).await?;
-    let mut changed = false;
-    for member in &mut members {
-        changed |= advance(&pass, &mut db, member).await?;
+/// Does a little of what is due. Gives the time until there is more, unless something changes meanwhile.
+pub fn work(control: &mut Control) -> Duration {
+    control.settle();
+    if planner::catch_up_a_little(control) {
+        return Duration::ZERO;
     }
-    if changed {
-        members = members::all(&mut db).await?;
+    if !control.is_warm() {
+        return Duration::from_millis(20);
     }
-    if cluster::advance_all(&pass, &mut db, &members, watches).await? {
-        (members, changed) = (members::all(&mut db).await?, true);
+    if control.observed.clock >= control.agenda.next_round {
+        control.agenda.next_round = control.observed.clock + *control.settings.fleet.interval;
+        round(control);
+        return Duration::ZERO;
     }
-
-    let snapshot = snapshot::take(manager, &mut db, &members, &pass.hosts).await?;
-    let mut planner = manager.planner.lock().await;
-    let fleet = planner.at(snapshot);
-    changed |= placement::rehome_refused(&pass, &mut db, &members, fleet).await?;
-    changed |= placement::place_pending(&pass, &mut db, &members, fleet).await?;
-    if let Some(notices) = notices {
-        let round = fleet.round();
-        changed |= notices.record(&pass, &mut db, fleet, &round).await?;
-        for planned in &round.moves {
-            migration::begin(&mut db, planned, pass.now).await?;
-            changed = true;
-        }
-        let mut verdicts = manager.verdicts();
-        changed |= verdicts.ration != round.ration;
-        (verdicts.stuck, verdicts.ration) = (round.stuck, round.ration);
+    if control.state.hosts.are_recounting() {
+        return control.agenda.next_round - control.observed.clock;
     }
-    if changed { manager.commit(db).await } else { Ok(()) }
+    if std::mem::take(&mut control.agenda.retries_pending) {
+        let pending = control.verdicts.pending.keys().filter_map(|id| control.state.clusters.member(id));
+        pending.for_each(|member| control.agenda.add(&member.cluster.id));
+    }
+    let due: Vec<_> = std::iter::from_fn(|| control.agenda.due.pop_first()).take(AT_A_TIME).collect();
+    due.iter().for_each(|cluster| attend_to(control, cluster));
+    control.settle();
+    if control.agenda.is_empty() { control.agenda.next_round - control.observed.clock } else { Duration::ZERO }
 }
 
-/// Takes one instance a step towards what its cluster should be. Says whether anything changed.
-async fn advance(pass: &Pass<'_>, db: &mut Db, member: &mut Member) -> Result<bool> {
-    let reports = member.placements.iter().filter_map(|placement| pass.observed.last_report(placement));
-    let learnt = !member.instance.has_data && reports.into_iter().any(|report| report.has_data);
-    if learnt {
-        member.instance.has_data = true;
-        instances::update(db, &member.instance).await?;
+/// One of the fleet loop.
+fn round(control: &mut Control) {
+    metrics::counter!("tidepool_fleet_rounds_total").increment(1);
+    notices::of_silence(control);
+    recovery::round(control);
+    if control.state.hosts.are_recounting() {
+        return;
+    }
+    upgrade::round(control);
+    if control.observed.clock >= control.agenda.next_tidying {
+        control.agenda.next_tidying = control.observed.clock + TIDY_EVERY;
+        tidy(control);
+    }
+    let round = planner::fleet(control).round();
+    notices::of_heat(control, &round);
+    round.moves.iter().for_each(|planned| _ = migration::begin(&mut control.state, planned));
+    control.verdicts.stuck = round.stuck;
+    control.revise(|verdicts| &mut verdicts.ration, round.ration);
+
+    let Control { state, observed, agenda, bells, planner, failures, .. } = control;
+    planner.stale_hosts.extend(failures.expire_hosts(state.now));
+    for domain in state.clusters.purging_domains() {
+        bells.hosts.extend(orders::purgers(state, observed, domain).cloned());
+    }
+    agenda.due.append(&mut agenda.unsettled);
+    let swept: Vec<_> = state.clusters.members_after(agenda.swept).take(SWEPT).collect();
+    agenda.swept = swept.last().filter(|_| swept.len() == SWEPT).map_or(0, |last| last.instance.seq);
+    swept.iter().for_each(|member| agenda.add(&member.cluster.id));
+}
+
+/// Forgets what is kept in memory for a while only.
+fn tidy(Control { state, failures, settings, agenda, .. }: &mut Control) {
+    let now = state.now;
+    agenda.reasons.retain(|id, _| state.clusters.member(id).is_some_and(|it| it.is_live() && it.home().is_none()));
+    state.clusters.forget_moves_before(now - MOVES_REMEMBERED);
+    failures.forget_old(now);
+    state
+        .machines
+        .retain(|_, it| !it.shown.phase.has_ended() || now.since(it.shown.phase_since) < *settings.retention.events);
+    let expired =
+        state.access.tokens.values().filter(|it| it.joined.is_none() && it.expires_at.is_some_and(|end| end <= now));
+    for id in expired.map(|token| token.id.clone()).collect::<Vec<_>>() {
+        state.put(Change::NoToken(id));
+    }
+}
+
+fn members(control: &Control, cluster: &ClusterId) -> Vec<Arc<Member>> {
+    control.state.clusters.members_of(cluster).cloned().collect()
+}
+
+/// Whatever changes the cluster puts it on the agenda again, so each stage may rely on those before it having nothing to do.
+fn attend_to(control: &mut Control, id: &ClusterId) {
+    let (mark, members) = (control.state.mark(), members(control, id));
+    // What the policy is told of each also changes with time.
+    control.planner.stale.extend(members.iter().map(|member| member.instance.id.clone()));
+    members.iter().for_each(|member| advance(control, member));
+    if control.state.mark() == mark {
+        cluster::advance(control, id, &members);
+    }
+    if control.state.mark() == mark {
+        members.iter().for_each(|member| placement::find_host(control, member, &members));
+    }
+    if !members.iter().all(|member| is_settled(control, member)) {
+        control.agenda.unsettled.insert(id.clone());
+    }
+}
+
+/// Whether only a change or a report can give it more to do soon.
+fn is_settled(control: &Control, member: &Member) -> bool {
+    match member.placements.as_slice() {
+        _ if member.migration.is_some() || member.promotion.is_some() => false,
+        [] => !member.is_live() && member.is_kept(),
+        [home] if member.is_live() && member.cluster.readers == 0 && home.intent == Intent::Run => {
+            let standing = control.observed.answer(home).map(|answer| answer.standing);
+            !matches!(standing, Some(Standing::Refused | Standing::Restarting))
+                && !control.state.hosts.is_fenced(&home.host)
+        }
+        _ => false,
+    }
+}
+
+/// Takes one instance a step towards what its cluster should be.
+fn advance(control: &mut Control, member: &Member) {
+    let mut reports = member.placements.iter().filter_map(|placement| control.observed.last_report(placement));
+    if !member.instance.has_data && reports.any(|report| report.has_data) {
+        return control.state.put_instance(Instance { has_data: true, ..member.instance.clone() });
     }
     let intent = if member.must_stop() { Intent::Stop } else { Intent::Run };
-    let stepped = match (&member.migration, member.home()) {
-        (Some(moving), _) => migration::advance(pass, db, member, moving).await?,
-        (None, _) if !member.is_live() => deletion::advance(pass, db, member).await?,
-        (None, None) => placement::advance(pass, db, member).await?,
+    match (&member.migration, member.home()) {
+        (Some(moving), _) => migration::advance(control, member, moving),
+        (None, _) if !member.is_live() => deletion::advance(control, member),
+        (None, None) => placement::advance(control, member),
         // It is being fenced, or no longer is, or was restored before it had stopped.
-        (None, Some(home)) if home.intent != intent => {
-            placements::intend(db, &home.instance, &home.host, intent, pass.now).await?;
-            true
-        }
-        (None, Some(home)) => migration::release_old_copy(pass, db, member, home).await?,
-    };
-    Ok(learnt || stepped)
+        (None, Some(home)) if home.intent != intent => control.state.intend(&home.instance, &home.host, intent),
+        (None, Some(home)) => migration::release_old_copy(control, member, home),
+    }
 }

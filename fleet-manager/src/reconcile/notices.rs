@@ -1,50 +1,55 @@
 //! Records an event when a host's condition changes, and not again while it lasts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tidepool_model::HostId;
-use tidepool_policy::{Fleet, Round};
+use tidepool_policy::Round;
 
-use super::Pass;
-use crate::store::events::{self, About};
-use crate::store::{Db, Result};
+use super::recovery;
+use crate::control::Control;
+use crate::store::events::About;
 
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Condition {
-    silent: bool,
-    hot: bool,
-    stuck: bool,
+/// Only the hosts that are so.
+#[derive(Default)]
+pub(super) struct Notices {
+    /// Each with whether it is lost.
+    silent: BTreeMap<HostId, bool>,
+    hot: BTreeSet<HostId>,
 }
 
-#[derive(Default)]
-pub(super) struct Notices(BTreeMap<HostId, Condition>);
-
-impl Notices {
-    pub async fn record(&mut self, pass: &Pass<'_>, db: &mut Db, fleet: &Fleet, round: &Round) -> Result<bool> {
-        let mut recorded = false;
-        self.0.retain(|id, _| pass.hosts.binary_search_by(|host| host.id.cmp(id)).is_ok());
-        for id in pass.hosts.iter().map(|host| &host.id) {
-            let heat = fleet.heat(id).map_or(0.0, |heat| heat.share);
-            let stuck = round.stuck.get(id);
-            let now = Condition {
-                silent: pass.observed.host(id).is_none(),
-                hot: heat > pass.manager.settings.fleet.hot_threshold,
-                stuck: stuck.is_some(),
-            };
-            let before = self.0.insert(id.clone(), now).unwrap_or_default();
-            let percent = heat * 100.0;
-            let changes = [
-                (now.silent && !before.silent, "host_silent", format!("{id} is silent. Its instances may still run.")),
-                (before.silent && !now.silent, "host_back", format!("{id} reports again.")),
-                (now.hot && !before.hot, "host_hot", format!("{id} is hot, at {percent:.0}%.")),
-                (before.hot && !now.hot, "host_cool", format!("{id} is cool again, at {percent:.0}%.")),
-                (now.stuck && !before.stuck, "host_stuck", stuck.map(|stuck| stuck.reason.clone()).unwrap_or_default()),
-            ];
-            for (_, kind, message) in changes.into_iter().filter(|(changed, ..)| *changed) {
-                events::record(db, pass.now, About::Host(id), kind, &message).await?;
-                recorded = true;
-            }
+pub(super) fn of_silence(control: &mut Control) {
+    let silent = control.state.hosts.iter().filter(|host| control.observed.is_silent(&host.id));
+    let silent: BTreeMap<_, _> = silent.map(|host| (host.id.clone(), recovery::is_lost(control, &host.id))).collect();
+    let before = std::mem::replace(&mut control.agenda.notices.silent, silent.clone());
+    for id in before.keys().filter(|id| !silent.contains_key(*id)) {
+        if control.state.hosts.get(id).is_some() {
+            control.state.event(About::Host(id), "host_back", &format!("{id} reports again."));
         }
-        Ok(recorded)
+    }
+    for (id, is_lost) in silent.into_iter().filter(|(id, is_lost)| before.get(id) != Some(is_lost)) {
+        let (kind, message) = match is_lost {
+            false => ("host_suspect", format!("{id} is silent. Its instances may still run.")),
+            true => ("host_lost", format!("{id} is lost. Its instances start elsewhere only once it is fenced.")),
+        };
+        if !control.state.hosts.is_fenced(&id) {
+            control.state.event(About::Host(&id), kind, &message);
+        }
+        control.review_host(id);
+    }
+}
+
+pub(super) fn of_heat(Control { state, planner, agenda, verdicts, settings, .. }: &mut Control, round: &Round) {
+    let heat = |id| planner.heat(id).map_or(0.0, |heat| heat.share);
+    let hot = state.hosts.iter().map(|host| &host.id).filter(|id| heat(id) > settings.fleet.hot_threshold);
+    let hot: BTreeSet<_> = hot.cloned().collect();
+    for id in hot.symmetric_difference(&agenda.notices.hot) {
+        let (kind, words) = if hot.contains(id) { ("host_hot", "hot") } else { ("host_cool", "cool again") };
+        if let Some(heat) = planner.heat(id) {
+            state.event(About::Host(id), kind, &format!("{id} is {words}, at {:.0}%.", heat.share * 100.0));
+        }
+    }
+    agenda.notices.hot = hot;
+    for (id, stuck) in round.stuck.iter().filter(|(id, _)| !verdicts.stuck.contains_key(*id)) {
+        state.event(About::Host(id), "host_stuck", &stuck.reason);
     }
 }

@@ -15,7 +15,8 @@
 //!
 //! A restart passes it here, in one transaction. A live move passes it on the source, and is only learnt of here. So a
 //! live move is never cancelled on silence, but only when its source answers that it has kept the instance. A
-//! copy of a volume is the same in this.
+//! copy of a volume is the same in this. If the source is fenced it will never answer. Where both ends see one volume,
+//! the destination is then stopped, and the instance is placed afresh. Otherwise the move waits for the source.
 
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ const SLACK: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum End {
     Silent,
+    /// It is silent, and writes to no volume.
+    Fenced,
     /// It is alive, and has not answered its latest order.
     Unanswered,
     At(Standing, Option<String>),
@@ -40,6 +43,7 @@ pub(super) struct Situation {
     pub phase: Phase,
     /// It is live or a copy, and so the source hands it over.
     pub has_passage: bool,
+    pub takes_volume: bool,
     pub waited: Duration,
     pub source: End,
     pub destination: End,
@@ -50,11 +54,19 @@ pub(super) struct Situation {
     pub must_stay_paused: bool,
 }
 
+impl Situation {
+    /// Whether its source has handed it over will never be known, and need not be.
+    pub fn is_abandoned(&self) -> bool {
+        self.phase == Phase::Cancelling && self.source == End::Fenced && !self.takes_volume
+    }
+}
+
 /// The next phase, and why if it is a bad one.
 pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase, Option<String>)> {
     use {End::*, Phase::*};
-    let Situation { phase, has_passage, waited, source, destination, deleted, arrives_stopped, must_stay_paused } =
-        situation;
+    let Situation {
+        phase, has_passage, waited, source, destination, deleted, arrives_stopped, must_stay_paused, ..
+    } = situation;
     let given_up = match phase {
         Starting => Failed,
         Copying => Cancelling,
@@ -71,19 +83,21 @@ pub(super) fn next_phase(situation: &Situation, moves: &Moves) -> Option<(Phase,
             Some((Starting, None))
         }
         (Cancelling, At(..), _) => Some((Cancelled, None)),
+        (_, _, At(Standing::Stopped, _) | Fenced) if situation.is_abandoned() => Some((Cancelled, None)),
         (Cancelling, ..) => None,
+        (Starting, _, Fenced) => give_up("the destination was fenced"),
         _ if *deleted => give_up("the cluster was deleted"),
         (Starting, ..) if *waited < *moves.start_deadline => None,
         (Starting, _, At(_, Some(problem))) => give_up(&format!("the engine does not start there: {problem}")),
         (Starting, ..) => give_up("the destination did not start the engine in time"),
 
         (Copying, At(_, Some(problem)), _) => give_up(problem),
-        (_, _, Silent) => give_up("the destination went silent"),
+        (_, _, Silent | Fenced) => give_up("the destination went silent"),
         (_, _, At(Standing::Refused, why)) => {
             give_up(&format!("the destination refused: {}", why.as_deref().unwrap_or("?")))
         }
         // Silence does not prove that the source has stopped.
-        (_, Silent, _) => give_up("the source went silent"),
+        (_, Silent | Fenced, _) => give_up("the source went silent"),
         (Reserving, At(Standing::Starting | Standing::Running, _), _) if *must_stay_paused => {
             give_up("it was woken, and must now move live")
         }
@@ -105,7 +119,7 @@ mod tests {
         use Standing::*;
         let standings = [Refused, Reserved, Starting, Running, Restarting, Paused, Stopping, Stopped, Departed];
         let answers = standings.into_iter().flat_map(|it| [End::At(it, None), End::At(it, Some("trouble".into()))]);
-        let ends: Vec<_> = answers.chain([End::Silent, End::Unanswered]).collect();
+        let ends: Vec<_> = answers.chain([End::Silent, End::Fenced, End::Unanswered]).collect();
         let by_restart = [Phase::Reserving, Phase::Stopping, Phase::Starting].map(|phase| (phase, false));
         let live = [Phase::Reserving, Phase::Copying, Phase::Cancelling, Phase::Starting].map(|phase| (phase, true));
         let mut all = Vec::new();
@@ -116,6 +130,7 @@ mod tests {
                     all.push(Situation {
                         phase,
                         has_passage: live,
+                        takes_volume: live && deleted,
                         arrives_stopped: live && seconds == 0,
                         waited: Duration::from_secs(seconds),
                         source,
@@ -137,6 +152,7 @@ mod tests {
             let situation = Situation {
                 phase,
                 has_passage: false,
+                takes_volume: false,
                 waited,
                 source,
                 destination,
@@ -169,6 +185,10 @@ mod tests {
                 Some(Cancelling) => phase == Copying && !handed_over,
                 Some(Starting) if live => [Copying, Cancelling].contains(&phase) && handed_over,
                 Some(Starting) => phase == Stopping && source == Some(Standing::Stopped) && reserved,
+                Some(Cancelled) if situation.source == End::Fenced && phase == Cancelling => {
+                    let has_stopped = destination == Some(Standing::Stopped) || situation.destination == End::Fenced;
+                    has_stopped && !situation.takes_volume
+                }
                 Some(Cancelled) if phase == Cancelling => source.is_some() && !handed_over,
                 Some(Cancelled) => [Reserving, Stopping].contains(&phase),
                 Some(Failed) => phase == Starting,

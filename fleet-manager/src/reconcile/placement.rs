@@ -1,107 +1,106 @@
-//! Gives a new or restored instance a host. The host has the last word, so it owns the volume only once it has reserved.
+//! Gives an instance a host. The host has the last word, so it owns the volume only once it has reserved.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidepool_model::api::Stuck;
 use tidepool_model::protocol::host::{Intent, Standing};
-use tidepool_policy::Fleet;
 
-use super::Pass;
-use crate::domains::Domains;
-use crate::store::events::{self, About};
-use crate::store::members::Member;
-use crate::store::placements::{self, Placement};
-use crate::store::{Db, Result, instances};
+use super::{migration, planner, recovery};
+use crate::control::Control;
+use crate::state::{Member, State};
+use crate::store::events::About;
+use crate::store::instances::Instance;
+use crate::store::placements::Placement;
 
 /// A refusal stands this long, so that an instance with only one possible host does not spin.
 const REFUSAL_STANDS: Duration = Duration::from_secs(1);
+/// An engine that is down counts as another failure after this long.
+const DOWN_COUNTS_AGAIN: Duration = Duration::from_secs(10);
 const STRANDED: &str = "its volume is on a host that is draining, and must first be copied to another";
 
-pub(super) async fn place_pending(pass: &Pass<'_>, db: &mut Db, members: &[Member], fleet: &mut Fleet) -> Result<bool> {
-    let (mut changed, mut pending) = (false, BTreeMap::new());
-    let domains = Domains::of(&pass.hosts);
+/// For one that has none, or cannot start on the one that it has. `family` is its cluster's instances.
+pub(super) fn find_host(control: &mut Control, member: &Member, family: &[Arc<Member>]) {
     // A reader is seeded from its writer.
-    let founded: BTreeSet<_> = members.iter().filter(|it| it.instance.has_data).map(|it| &it.cluster.id).collect();
-    let needs_host =
-        |it: &&Member| it.is_live() && it.placements.is_empty() && (it.is_writer() || founded.contains(&it.cluster.id));
-    for member @ Member { cluster, instance, .. } in members.iter().filter(needs_host) {
-        let stranded = || Stuck { reason: STRANDED.into(), decision: Box::default() };
-        match if domains.stranding(member).is_some() { Err(stranded()) } else { fleet.place(&instance.id) } {
-            Ok(chosen) => {
-                placements::reserve(db, &instance.id, &chosen.host, chosen.reserve, pass.now).await?;
-                instances::set_host_reason(db, &instance.id, &chosen.reason, &chosen.decision).await?;
-                changed = true;
-            }
-            Err(stuck) => {
-                if !pass.manager.verdicts().pending.contains_key(&instance.id) {
-                    let message = format!("The {} is pending: {}.", member.role(), stuck.reason);
-                    events::record(db, pass.now, About::Cluster(cluster, None), "instance_pending", &message).await?;
-                    pass.manager.shortage.notify_one();
-                    changed = true;
-                }
-                pending.insert(instance.id.clone(), stuck);
+    let is_founded = member.is_writer() || family.iter().any(|it| it.instance.has_data);
+    if member.is_live() && member.placements.is_empty() && is_founded {
+        return place(control, member);
+    }
+    control.verdicts.pending.remove(&member.instance.id);
+    let is_free = member.is_live() && member.migration.is_none() && member.promotion.is_none();
+    let (Some(home), [_]) = (member.home().filter(|_| is_free), member.placements.as_slice()) else { return };
+    match control.state.hosts.get(&home.host).filter(|host| host.fenced_by().is_some()).cloned() {
+        Some(fenced) => recovery::recover(control, member, &fenced),
+        None => start_elsewhere(control, home),
+    }
+}
+
+fn place(control: &mut Control, member: &Member) {
+    let Member { cluster, instance, .. } = member;
+    let chosen = match control.state.stranding(member) {
+        Some(_) => Err(Stuck { reason: STRANDED.into(), decision: Box::default() }),
+        None => planner::fleet(control).place(&instance.id),
+    };
+    let Control { state, verdicts, agenda, bells, .. } = control;
+    match chosen {
+        Ok(chosen) => {
+            verdicts.pending.remove(&instance.id);
+            agenda.reasons.insert(instance.id.clone(), chosen.reason.clone());
+            state.reserve(&instance.id, &chosen.host, chosen.reserve);
+            state.set_host_reason(&instance.id, chosen.reason, Arc::new(chosen.decision));
+        }
+        Err(stuck) => {
+            let message = format!("The {} is pending: {}.", member.role(), stuck.reason);
+            if verdicts.pending.insert(instance.id.clone(), stuck).is_none() {
+                state.event(About::Cluster(cluster, None), "instance_pending", &message);
+                bells.sizing = true;
             }
         }
     }
-    pass.manager.verdicts().pending = pending;
-    Ok(changed)
 }
 
 /// A client is usually waiting for these, so they do not wait for the next round.
-pub(super) async fn rehome_refused(
-    pass: &Pass<'_>,
-    db: &mut Db,
-    members: &[Member],
-    fleet: &mut Fleet,
-) -> Result<bool> {
-    let mut changed = false;
-    for member in members.iter().filter(|member| member.is_live()) {
-        let answer = member.home().and_then(|home| pass.observed.answer(home));
-        if answer.is_some_and(|answer| answer.standing == Standing::Refused)
-            && let Some(planned) = fleet.start_elsewhere(&member.instance.id)
-        {
-            super::migration::begin(db, &planned, pass.now).await?;
-            changed = true;
+fn start_elsewhere(control: &mut Control, home @ Placement { instance, host, .. }: &Placement) {
+    let now = control.now();
+    let must_leave = match control.observed.answer(home).map(|answer| answer.standing) {
+        Some(Standing::Refused) => true,
+        Some(Standing::Restarting) => {
+            if control.failures.last(instance, host).is_none_or(|last| now.since(last) >= DOWN_COUNTS_AGAIN) {
+                control.failures.note(instance, host, now);
+                control.planner.stale.insert(instance.clone());
+            }
+            control.failures.shunned(instance, now).contains(host)
         }
+        _ => false,
+    };
+    if must_leave && let Some(planned) = planner::fleet(control).start_elsewhere(instance) {
+        migration::begin(&mut control.state, &planned);
     }
-    Ok(changed)
 }
 
-pub(super) async fn advance(pass: &Pass<'_>, db: &mut Db, member: &Member) -> Result<bool> {
-    let Some(asked) = member.placements.first() else { return Ok(false) };
-    let patience = match pass.observed.answer(asked).map(|answer| answer.standing) {
+pub(super) fn advance(control: &mut Control, member: &Member) {
+    let Some(asked @ Placement { instance, host, .. }) = member.placements.first() else { return };
+    let patience = match control.observed.answer(asked).map(|answer| answer.standing) {
+        _ if control.state.hosts.is_fenced(host) => Duration::ZERO,
         Some(Standing::Reserved) => {
-            take_ownership(pass, db, member, asked, Intent::Run).await?;
-            let (reason, _) = instances::host_reason(db, &member.instance.id).await?;
-            let about = About::Cluster(&member.cluster, Some(&asked.host));
-            events::record(db, pass.now, about, "instance_placed", &reason.unwrap_or_default()).await?;
-            return Ok(true);
+            take_ownership(&mut control.state, member, asked, Intent::Run);
+            let reason = control.agenda.reasons.remove(instance).unwrap_or_else(|| format!("It was placed on {host}."));
+            return control.state.event(About::Cluster(&member.cluster, Some(host)), "instance_placed", &reason);
         }
         Some(Standing::Refused) => REFUSAL_STANDS,
-        _ => *pass.manager.settings.moves.reserve_deadline,
+        _ => *control.settings.moves.reserve_deadline,
     };
-    if pass.waited_since(asked.since) < patience {
-        return Ok(false);
+    if control.waited_since(asked.since) >= patience {
+        control.state.remove_placement(instance, host);
+        control.failures.note_on_arrival(instance, host, control.state.now);
+        control.planner.stale_hosts.insert(host.clone());
     }
-    placements::remove(db, &asked.instance, &asked.host).await?;
-    pass.manager.verdicts().refused_at.insert(asked.host.clone(), pass.now);
-    Ok(true)
 }
 
 /// Begins a new epoch, in which only this placement's host may open the volume.
-pub(super) async fn take_ownership(
-    pass: &Pass<'_>,
-    db: &mut Db,
-    member: &Member,
-    owner: &Placement,
-    intent: Intent,
-) -> Result<()> {
-    let host = pass.hosts.iter().find(|host| host.id == owner.host).ok_or(sqlx::Error::RowNotFound)?;
-    let mut instance = member.instance.clone();
-    instance.host = Some(host.id.clone());
-    instance.storage_domain = Some(host.facts.storage_domain.clone());
-    instance.epoch += 1;
-    instances::update(db, &instance).await?;
-    placements::intend(db, &instance.id, &host.id, intent, pass.now).await
+pub(super) fn take_ownership(state: &mut State, member: &Member, owner: &Placement, intent: Intent) {
+    let storage_domain = state.hosts.get(&owner.host).map(|host| host.facts.storage_domain.clone());
+    let (host, epoch) = (Some(owner.host.clone()), member.instance.epoch + 1);
+    state.put_instance(Instance { host, storage_domain, epoch, ..member.instance.clone() });
+    state.intend(&owner.instance, &owner.host, intent);
 }

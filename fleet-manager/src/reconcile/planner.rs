@@ -1,56 +1,64 @@
-//! The fleet policy's view, which outlasts a pass so that it can learn how each instance behaves.
+//! The fleet policy's view. It is told only of what has changed, and learns how each instance behaves.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
-use tidepool_model::api::UsageSpan;
 use tidepool_model::settings::Settings;
-use tidepool_model::{InstanceId, Timestamp};
-use tidepool_platform::now;
-use tidepool_policy::{Fleet, Peaks, Snapshot};
+use tidepool_model::{HostId, InstanceId, Timestamp};
+use tidepool_policy::{Fleet, Heat, Peaks, Snapshot};
 
-use crate::manager::Manager;
-use crate::store::{Result, usage};
+use super::snapshot;
+use crate::control::Control;
+
+const AT_A_TIME: usize = 500;
 
 pub struct Planner {
     fleet: Fleet,
-    /// From before this process started, for the next snapshot's instances.
-    recalled: Option<(Timestamp, BTreeMap<InstanceId, Peaks>)>,
+    /// Those that it must be told of again.
+    pub stale: BTreeSet<InstanceId>,
+    pub stale_hosts: BTreeSet<HostId>,
 }
 
 impl Planner {
-    pub fn new(settings: &Settings) -> Self {
-        let empty = Snapshot { now: now(), hosts: Vec::new(), instances: Vec::new() };
-        Self { fleet: Fleet::new(empty, settings), recalled: None }
+    pub fn new(settings: &Settings, now: Timestamp) -> Self {
+        let fleet = Fleet::new(Snapshot { now, hosts: Vec::new(), instances: Vec::new() }, settings);
+        Self { fleet, stale: BTreeSet::new(), stale_hosts: BTreeSet::new() }
     }
 
-    pub fn at(&mut self, snapshot: Snapshot) -> &mut Fleet {
-        self.fleet.refresh(snapshot);
-        if let Some((before, all)) = self.recalled.take() {
-            for (instance, peaks) in all {
-                self.fleet.key(&instance).inspect(|key| self.fleet.recall(*key, before, &peaks));
-            }
+    /// As it was last told.
+    pub fn heat(&self, host: &HostId) -> Option<Heat> {
+        self.fleet.heat(host)
+    }
+
+    /// Tells of an instance's peaks from before this term.
+    pub fn recall(&mut self, instance: &InstanceId, before: Timestamp, peaks: &Peaks) {
+        self.fleet.key(instance).inspect(|key| self.fleet.recall(*key, before, peaks));
+    }
+}
+
+/// Up to date. Whatever it then decides must be carried out, since it counts on that at once.
+pub fn fleet(control: &mut Control) -> &mut Fleet {
+    control.settle();
+    while catch_up_a_little(control) {}
+    &mut control.planner.fleet
+}
+
+/// Says whether there is more.
+pub fn catch_up_a_little(control: &mut Control) -> bool {
+    control.planner.fleet.advance(control.state.now);
+    for id in std::mem::take(&mut control.planner.stale_hosts) {
+        match control.state.hosts.get(&id).map(|host| snapshot::host(control, host)) {
+            Some(host) => _ = control.planner.fleet.set_host(host),
+            None => control.planner.fleet.forget_host(&id),
         }
-        &mut self.fleet
     }
-}
-
-/// The metering has every instance's history, so the policy stores none of its own.
-pub(super) async fn recall(manager: &Manager) -> Result<()> {
-    let before = now();
-    let peaks = peaks_before(manager, before).await?;
-    manager.planner.lock().await.recalled = Some((before, peaks));
-    Ok(())
-}
-
-pub async fn peaks_before(manager: &Manager, moment: Timestamp) -> Result<BTreeMap<InstanceId, Peaks>> {
-    let mut peaks = BTreeMap::<_, Peaks>::new();
-    let record = |span: UsageSpan| {
-        peaks.entry(span.instance).or_default().record(
-            moment.since(span.from),
-            moment.since(span.to),
-            span.capacity_acu,
-        );
-    };
-    usage::each_since(&manager.store, moment - Peaks::LONGEST, record).await?;
-    Ok(peaks)
+    for _ in 0..AT_A_TIME {
+        let Some(id) = control.planner.stale.pop_first() else { break };
+        let described = control.state.clusters.member(&id).and_then(|member| snapshot::instance(control, member));
+        let fleet = &mut control.planner.fleet;
+        match described {
+            Some(instance) => _ = fleet.set_instance(instance),
+            None => fleet.key(&id).into_iter().for_each(|key| fleet.remove(key)),
+        }
+    }
+    !control.planner.stale.is_empty()
 }

@@ -1,15 +1,18 @@
-//! Changes a cluster's writer: stores each phase that `replication::phases` decides on. The charters follow from it.
+//! Changes a cluster's writer: enters each phase that `replication::phases` decides on. The charters follow from it.
+
+use std::sync::Arc;
 
 use tidepool_model::api::{PromotionKind, PromotionPhase};
-use tidepool_model::{HostId, InstanceId, Timestamp};
+use tidepool_model::{HostId, InstanceId};
 
-use super::{Pass, membership};
+use super::membership;
+use crate::control::Control;
 use crate::replication::phases::{self, Step};
 use crate::replication::{Peers, synchrony};
-use crate::store::clusters::{self, Cluster};
-use crate::store::events::{self, About};
-use crate::store::promotions::{self, Promotion};
-use crate::store::{Db, Result};
+use crate::state::{Change, State};
+use crate::store::clusters::Cluster;
+use crate::store::events::About;
+use crate::store::promotions::Promotion;
 
 /// Why a promotion is begun.
 #[derive(Clone, Copy)]
@@ -20,13 +23,7 @@ pub enum Occasion<'a> {
     Operator { vouched: bool },
 }
 
-pub async fn begin(
-    db: &mut Db,
-    cluster: &mut Cluster,
-    to: &InstanceId,
-    occasion: Occasion<'_>,
-    now: Timestamp,
-) -> Result<Promotion> {
+pub fn begin(state: &mut State, cluster: &mut Cluster, to: &InstanceId, occasion: Occasion<'_>) -> Arc<Promotion> {
     let (kind, reason) = match occasion {
         Occasion::Request => (PromotionKind::Switchover, "It was asked for.".to_owned()),
         Occasion::Drain(host) => (PromotionKind::Switchover, format!("The writer's host, {host}, is draining.")),
@@ -35,9 +32,9 @@ pub async fn begin(
             (PromotionKind::Forced, "An operator accepted that commits may be lost.".to_owned())
         }
     };
-    clusters::update(db, cluster).await?;
-    let mut promotion = Promotion {
-        seq: 0,
+    state.put_cluster(cluster);
+    let promotion = Arc::new(Promotion {
+        seq: state.next_number(),
         cluster: cluster.id.clone(),
         kind,
         from: cluster.writer.clone(),
@@ -47,36 +44,28 @@ pub async fn begin(
         revision: cluster.revision,
         reason,
         error: None,
-        started_at: now,
-        phase_since: now,
-    };
-    promotions::insert(db, &mut promotion).await?;
+        started_at: state.now,
+        phase_since: state.now,
+    });
+    state.put(Change::Promotion(promotion.clone()));
     let message = format!("Promoting {to} in place of {}. {}", cluster.writer, promotion.reason);
-    events::record(db, now, About::Cluster(cluster, None), "promotion_started", &message).await?;
-    Ok(promotion)
+    state.event(About::Cluster(cluster, None), "promotion_started", &message);
+    promotion
 }
 
-pub(super) async fn advance(
-    pass: &Pass<'_>,
-    db: &mut Db,
-    cluster: &mut Cluster,
-    peers: &Peers,
-    mut promotion: Promotion,
-) -> Result<bool> {
-    let settings = &pass.manager.settings;
+pub(super) fn advance(control: &mut Control, cluster: &mut Cluster, peers: &Peers, mut promotion: Promotion) {
     let step = if cluster.is_live() {
-        phases::next(&promotion, peers, pass.waited_since(promotion.phase_since), settings)
+        phases::next(&promotion, peers, control.waited_since(promotion.phase_since), &control.settings)
     } else {
         Some(Step::GiveUp("the cluster was deleted".into()))
     };
+    let Control { state, settings, .. } = control;
     promotion.phase = match step {
-        None => return Ok(false),
+        None => return,
         Some(Step::Fence) => PromotionPhase::Fencing,
         Some(Step::Promote { to, lost }) => {
-            for id in &lost {
-                let kept_until = pass.now + *settings.retention.deleted_volumes;
-                membership::replace_lost(db, cluster, id, pass.now, kept_until).await?;
-            }
+            lost.iter()
+                .for_each(|id| membership::replace_lost(state, cluster, id, *settings.retention.deleted_volumes));
             let mut others = peers.readers.iter().chain([&peers.writer]).filter(|it| it.id != to && it.has_data);
             let keeps_a_reader = others.any(|it| !lost.contains(&it.id));
             cluster.synchrony = synchrony::after_change(cluster.synchrony, keeps_a_reader, cluster.next_revision());
@@ -93,9 +82,9 @@ pub(super) async fn advance(
             }
         }
     };
-    clusters::update(db, cluster).await?;
-    (promotion.revision, promotion.phase_since) = (cluster.revision, pass.now);
-    promotions::update(db, &promotion).await?;
+    state.put_cluster(cluster);
+    (promotion.revision, promotion.phase_since) = (cluster.revision, state.now);
+    state.put(Change::Promotion(Arc::new(promotion.clone())));
 
     let Promotion { kind, from, to, phase, error, .. } = promotion;
     if phase.has_ended() {
@@ -103,9 +92,8 @@ pub(super) async fn advance(
             None => format!("{to} is the writer, in place of {from}."),
             Some(why) => format!("The promotion of {to} ended as {phase}: {why}. The writer is {}.", cluster.writer),
         };
-        events::record(db, pass.now, About::Cluster(cluster, None), &format!("promotion_{phase}"), &message).await?;
+        state.event(About::Cluster(cluster, None), &format!("promotion_{phase}"), &message);
         metrics::counter!("tidepool_promotions_total", "kind" => kind.as_str(), "outcome" => phase.as_str())
             .increment(1);
     }
-    Ok(true)
 }

@@ -1,52 +1,25 @@
 //! Gathers what the policy is told.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
-
 use tidepool_model::api::Phase;
 use tidepool_model::protocol::host::{InstanceReport, Standing};
 use tidepool_model::{Acu, Bytes, HostId, PerResource, Timestamp};
-use tidepool_platform::now;
 use tidepool_policy as policy;
 
-use crate::domains::Domains;
-use crate::manager::Manager;
-use crate::observed::Observed;
+use crate::control::Control;
+use crate::state::Member;
 use crate::store::hosts::{Host, Schedule};
-use crate::store::members::Member;
-use crate::store::migrations::{self, Migration};
-use crate::store::{Db, Result};
 
-const FAILURES_REMEMBERED: Duration = Duration::from_secs(300);
-
-pub async fn take(manager: &Manager, db: &mut Db, members: &[Member], hosts: &[Host]) -> Result<policy::Snapshot> {
-    let now = now();
-    let mut history = BTreeMap::<_, Vec<_>>::new();
-    let mut failed_at = manager.verdicts().refused_at.clone();
-    for past in migrations::recent(db, now - policy::MOVES_REMEMBERED).await? {
-        if matches!(past.phase, Phase::Cancelled | Phase::Failed) {
-            let latest = failed_at.entry(past.to.clone()).or_default();
-            *latest = past.phase_since.max(*latest);
-        }
-        history.entry(past.instance.clone()).or_default().push(past);
+/// `None` for one that the policy has nothing to do with.
+pub fn instance(control: &Control, member: &Member) -> Option<policy::Instance> {
+    let mut described = as_reported(control, member);
+    if let Some(domain) = control.state.stranding(member) {
+        let keepers = || control.state.hosts.of_domain(domain);
+        let keeper = keepers().find(|host| control.observed.host(&host.id).is_some()).or(keepers().next())?;
+        described = at_rest(described, &keeper.id);
+    } else if !member.is_live() && member.placements.is_empty() {
+        return None;
     }
-    let (observed, domains) = (manager.observed(), Domains::of(hosts));
-    let hosts = hosts.iter().map(|it| {
-        let failed_lately = failed_at.get(&it.id).is_some_and(|at| now.since(*at) < FAILURES_REMEMBERED);
-        host(manager, &observed, it, failed_lately)
-    });
-    let describe = |member: &Member| {
-        let mut described = instance(&observed, member, history.get(&member.instance.id).map_or(&[], Vec::as_slice));
-        if let Some(domain) = domains.stranding(member) {
-            let keepers = domains.hosts(domain);
-            let keeper = keepers.iter().find(|host| observed.host(&host.id).is_some()).or(keepers.first())?;
-            described = at_rest(described, &keeper.id);
-        } else if !member.is_live() && member.placements.is_empty() {
-            return None;
-        }
-        Some(with_volume(described, member, &observed, &domains))
-    };
-    Ok(policy::Snapshot { now, hosts: hosts.collect(), instances: members.iter().filter_map(describe).collect() })
+    Some(with_volume(control, described, member))
 }
 
 /// To the policy, a volume that must be copied is a stopped instance of a host that can reach it. It needs room only if
@@ -68,28 +41,27 @@ fn at_rest(instance: policy::Instance, keeper: &HostId) -> policy::Instance {
 
 /// A volume is not copied until its host has seen and measured it.
 fn with_volume(
+    Control { state, observed, .. }: &Control,
     mut instance: policy::Instance,
     member: &Member,
-    observed: &Observed,
-    domains: &Domains<'_>,
 ) -> policy::Instance {
     let seen = instance.host.as_ref().and_then(|host| observed.host(host)?.volumes.as_ref());
     let size = seen.and_then(|volumes| *volumes.get(&instance.id)?);
     let is_awake_guest = instance.activity == policy::Activity::Awake && instance.volume > Bytes::ZERO;
-    if !is_awake_guest && instance.storage_domain.as_ref().is_some_and(|domain| domains.is_given_up(domain)) {
+    if !is_awake_guest && instance.storage_domain.as_ref().is_some_and(|domain| state.hosts.is_given_up(domain)) {
         instance.can_converge &= size.is_some() || !member.instance.has_data;
     }
     instance.volume = instance.volume.max(size.unwrap_or_default());
     instance
 }
 
-fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }: &Host, failed: bool) -> policy::Host {
-    let (acu, seen) = (manager.identity.acu, observed.host(id));
+pub fn host(control: &Control, Host { id, facts, schedule, fence, .. }: &Host) -> policy::Host {
+    let (acu, seen) = (control.identity.acu, control.observed.host(id));
     policy::Host {
         id: id.clone(),
         size: facts.size,
         limits: acu.host_limits(facts.size, facts.network, facts.disk),
-        alive: seen.is_some(),
+        alive: seen.is_some() && fence.is_none(),
         schedule: match schedule {
             Schedule::Open => policy::Schedule::Open,
             Schedule::Cordoned => policy::Schedule::Cordoned,
@@ -102,12 +74,13 @@ fn host(manager: &Manager, observed: &Observed, Host { id, facts, schedule, .. }
         free_disk: seen.map(|seen| seen.free_disk).unwrap_or_default(),
         hypervisor: facts.hypervisor.clone(),
         move_bandwidth: facts.move_bandwidth,
-        failed_lately: failed,
+        failed_lately: control.failures.has_failed_lately(id),
     }
 }
 
-fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> policy::Instance {
+fn as_reported(Control { state, observed, failures, .. }: &Control, member: &Member) -> policy::Instance {
     let Member { cluster, instance, migration, .. } = member;
+    let history = state.clusters.past_moves(&instance.id);
     // To the policy an instance stays on its source until the move has ended, because its room there does.
     let here = migration.as_ref().map_or(member.foremost(), |moving| member.placement_on(&moving.from));
     let there = migration.as_ref().and_then(|moving| member.placement_on(&moving.to));
@@ -153,5 +126,6 @@ fn instance(observed: &Observed, member: &Member, history: &[Migration]) -> poli
         moves: history.iter().filter(|past| past.phase == Phase::Completed).count().try_into().unwrap_or(u32::MAX),
         moved_at: last(&[Phase::Completed, Phase::Failed]),
         move_failed_at: last(&[Phase::Cancelled, Phase::Failed]),
+        shunned: failures.shunned(&instance.id, state.now),
     }
 }

@@ -6,11 +6,12 @@ pub mod synchrony;
 
 use tidepool_model::protocol::charter::{Condition, Duty};
 use tidepool_model::protocol::host::Standing;
-use tidepool_model::{InstanceId, Span};
+use tidepool_model::{ClusterId, InstanceId, Span};
 
-use crate::observed::Observed;
-use crate::store::hosts::{self, Host, Schedule};
-use crate::store::members::Member;
+use crate::control::Control;
+use crate::control::observed::Observed;
+use crate::state::{Hosts, Member};
+use crate::store::hosts::Schedule;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
@@ -39,16 +40,19 @@ pub struct Peer {
 }
 
 impl Peer {
-    pub fn of(member: &Member, observed: &Observed, hosts: &[Host]) -> Self {
-        let state = member.home().map_or(State::Unplaced, |home| match observed.answer(home).map(|it| it.standing) {
-            _ if observed.host(&home.host).is_none() => State::Silent,
+    pub fn of(member: &Member, observed: &Observed, hosts: &Hosts) -> Self {
+        // A reader that has had a host may have acknowledged commits there, though it was never heard to have data.
+        let may_have_run = !member.is_writer() && !member.instance.has_data && member.instance.epoch > 0;
+        let homeless = if may_have_run { State::Changing } else { State::Unplaced };
+        let state = member.home().map_or(homeless, |home| match observed.answer(home).map(|it| it.standing) {
+            _ if observed.is_silent(&home.host) || hosts.is_fenced(&home.host) => State::Silent,
             Some(Standing::Restarting | Standing::Refused) => State::Down,
             Some(Standing::Running) => State::Running,
             Some(Standing::Paused) => State::Paused,
             Some(Standing::Stopped) => State::Stopped,
             _ => State::Changing,
         });
-        let host = member.home().and_then(|home| hosts::among(hosts, &home.host));
+        let host = member.home().and_then(|home| hosts.get(&home.host));
         Self {
             id: member.instance.id.clone(),
             tier: member.instance.tier,
@@ -105,10 +109,10 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn of<'a>(members: impl IntoIterator<Item = &'a Member>, observed: &Observed, hosts: &[Host]) -> Option<Self> {
+    pub fn of(Control { state, observed, .. }: &Control, cluster: &ClusterId) -> Option<Self> {
         let (mut writer, mut readers) = (None, Vec::new());
-        for member in members.into_iter().filter(|member| !member.instance.is_retired()) {
-            let peer = Peer::of(member, observed, hosts);
+        for member in state.clusters.members_of(cluster).filter(|member| !member.instance.is_retired()) {
+            let peer = Peer::of(member, observed, &state.hosts);
             if member.is_writer() { writer = Some(peer) } else { readers.push(peer) }
         }
         Some(Self { writer: writer?, readers })

@@ -2,35 +2,34 @@
 
 use tidepool_model::InstanceId;
 
-use crate::domains::Domains;
-use crate::observed::Observed;
+use crate::control::Control;
+use crate::state::State;
 use crate::store::hosts::Host;
-use crate::store::members::Member;
 
-/// By the store alone, what would be lost with it.
-pub(super) fn by_intent(host: &Host, members: &[Member], domains: &Domains<'_>) -> Option<String> {
-    let is_here = |it: &&Member| it.placement_on(&host.id).is_some() || it.instance.host.as_ref() == Some(&host.id);
-    if let Some(member) = members.iter().find(is_here) {
-        return Some(format!("it holds {}", member.instance.id));
+/// By the intents alone, what would be lost with it.
+pub(super) fn by_intent(State { hosts, clusters, .. }: &State, host: &Host) -> Option<String> {
+    if let Some(instance) = clusters.resident_ids(&host.id).next() {
+        return Some(format!("it holds {instance}"));
     }
-    let is_last = domains.staying_beside(host).next().is_none();
-    let in_domain = |it: &&Member| it.instance.storage_domain.as_ref() == Some(&host.facts.storage_domain);
-    members.iter().find(in_domain).filter(|_| is_last).map(|member| only_copy(&member.instance.id))
+    let domain = &host.facts.storage_domain;
+    let placed = hosts.of_domain(domain).flat_map(|other| clusters.resident_ids(&other.id));
+    let mut volumes = clusters.kept_in(domain).chain(clusters.purging_in(domain)).chain(placed);
+    hosts.staying_beside(host).next().is_none().then(|| volumes.next().map(only_copy))?
 }
 
 /// The host of its storage domain that is asked to confirm the volumes that it sees.
-pub(super) fn witness<'a>(host: &Host, observed: &Observed, domains: &Domains<'a>) -> Option<&'a Host> {
-    domains.staying_beside(host).find(|other| observed.host(&other.id).is_some())
+pub(super) fn witness<'a>(control: &'a Control, host: &'a Host) -> Option<&'a Host> {
+    control.state.hosts.staying_beside(host).find(|other| control.observed.host(&other.id).is_some()).map(|it| &**it)
 }
 
 /// By what it reports. A storage domain is only a name, so each volume that it sees must be seen by a host that stays.
-pub(super) fn by_report(host: &Host, observed: &Observed, domains: &Domains<'_>) -> Option<String> {
-    let Some(seen) = observed.host(&host.id) else { return Some("it is silent".into()) };
-    if let Some(instance) = seen.instances.keys().next() {
-        return Some(format!("it still reports {instance}"));
+pub(super) fn by_report(control: &Control, host: &Host) -> Option<String> {
+    let Some(seen) = control.observed.host(&host.id) else { return Some("it is silent".into()) };
+    if let Some(report) = seen.instances().next() {
+        return Some(format!("it still reports {}", report.instance));
     }
     let Some(volumes) = &seen.volumes else { return Some("it has not listed its volumes".into()) };
-    let elsewhere = witness(host, observed, domains).and_then(|other| observed.host(&other.id)?.volumes.as_ref());
+    let elsewhere = witness(control, host).and_then(|other| control.observed.host(&other.id)?.volumes.as_ref());
     volumes.keys().find(|volume| elsewhere.is_none_or(|others| !others.contains_key(volume))).map(only_copy)
 }
 

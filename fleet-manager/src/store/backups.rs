@@ -6,12 +6,12 @@ use tidepool_model::api::{self, BackupState};
 use tidepool_model::{BackupId, Bytes, ClusterId, Timestamp};
 
 use super::columns::Columns;
-use super::{Db, Result, Window, next_number};
+use super::rows::printable;
+use super::{Db, Result, Window};
 
 #[derive(Clone, Debug)]
 pub struct Backup {
     pub shown: api::Backup,
-    /// Given by `insert`.
     pub seq: i64,
     pub tenant: i64,
     /// What the cluster's storage limit counted.
@@ -53,9 +53,7 @@ fn backup(row: AnyRow) -> Result<Backup> {
 }
 
 /// A new one, of which nothing has been done.
-pub async fn insert(db: &mut Db, backup: &mut Backup) -> Result<()> {
-    backup.seq = next_number(db).await?;
-    let Backup { shown, seq, tenant, due, .. } = &*backup;
+pub async fn insert(db: &mut Db, Backup { shown, seq, tenant, due, .. }: &Backup) -> Result<()> {
     sqlx::query(
         "INSERT INTO backups
              (id, seq, tenant, cluster, cluster_name, engine, engine_version, scheduled, state, created_ms, due_ms)
@@ -86,8 +84,7 @@ pub async fn update(db: &mut Db, Backup { shown, data, digest, due, .. }: &Backu
          WHERE id = $9",
     )
     .bind(shown.state.as_str())
-    // An engine's tool can say anything, and PostgreSQL stores no NUL.
-    .bind(shown.error.as_ref().map(|error| error.replace(char::is_control, " ")))
+    .bind(shown.error.as_deref().map(printable))
     .bind(shown.size_bytes.map(number))
     .bind(data.map(number))
     .bind(digest.clone())
@@ -155,13 +152,4 @@ pub async fn forget(db: &mut Db, id: &BackupId) -> Result<()> {
 pub async fn forget_failed_before(db: &mut Db, cutoff: Timestamp) -> Result<()> {
     let query = sqlx::query("DELETE FROM backups WHERE state = 'failed' AND due_ms IS NULL AND created_ms < $1");
     query.bind(cutoff.0).execute(db).await.map(drop)
-}
-
-/// The live clusters that have yet to get their data, each with the backup that it comes from.
-pub async fn restores(db: &mut Db) -> Result<Vec<(ClusterId, BackupId)>> {
-    let query = sqlx::query(
-        "SELECT c.id, c.restored_from FROM clusters c JOIN instances i ON i.id = c.writer
-         WHERE c.restored_from IS NOT NULL AND c.lifecycle = 'live' AND i.has_data = 0",
-    );
-    query.try_map(|row: AnyRow| Ok((row.word("id")?, row.word("restored_from")?))).fetch_all(db).await
 }

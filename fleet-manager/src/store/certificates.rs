@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use sqlx::Row;
+use sqlx::Row as _;
 use sqlx::any::AnyRow;
 use tidepool_model::ClusterId;
 
 use super::columns::Columns;
+use super::rows::{Row, row, select_among};
 use super::{Db, Result};
 
 /// In PEM. The keys are sealed.
@@ -21,7 +22,16 @@ pub struct Certificates {
     pub leaf_key: String,
 }
 
-fn certificates(row: AnyRow) -> Result<Certificates> {
+impl Certificates {
+    pub(super) fn row(self) -> Row {
+        row![
+            cluster: &self.cluster, authority: self.authority, authority_key: self.authority_key, host: self.host,
+            leaf: self.leaf, leaf_key: self.leaf_key,
+        ]
+    }
+}
+
+fn read(row: &AnyRow) -> Result<Certificates> {
     Ok(Certificates {
         cluster: row.word("cluster")?,
         authority: row.try_get("authority")?,
@@ -32,34 +42,17 @@ fn certificates(row: AnyRow) -> Result<Certificates> {
     })
 }
 
-pub async fn save(db: &mut Db, certificates: &Certificates) -> Result<()> {
-    sqlx::query(
-        "INSERT INTO certificates (cluster, authority, authority_key, host, leaf, leaf_key)
-         VALUES ($1, $2, $3, $4, $5, $6)
-         ON CONFLICT (cluster) DO UPDATE SET authority = $2, authority_key = $3, host = $4, leaf = $5, leaf_key = $6",
-    )
-    .bind(certificates.cluster.as_str())
-    .bind(&certificates.authority)
-    .bind(&certificates.authority_key)
-    .bind(&certificates.host)
-    .bind(&certificates.leaf)
-    .bind(&certificates.leaf_key)
-    .execute(db)
-    .await
-    .map(drop)
+pub async fn of(db: &mut Db, clusters: &[&ClusterId]) -> Result<BTreeMap<ClusterId, Certificates>> {
+    let ids: Vec<_> = clusters.iter().map(|id| id.as_str()).collect();
+    let rows = select_among(db, "SELECT * FROM certificates WHERE cluster IN", &ids).await?;
+    rows.iter().map(|row| read(row).map(|it| (it.cluster.clone(), it))).collect()
 }
 
-pub async fn get(db: &mut Db, cluster: &ClusterId) -> Result<Certificates> {
-    let query = sqlx::query("SELECT * FROM certificates WHERE cluster = $1");
-    query.bind(cluster.as_str()).try_map(certificates).fetch_one(db).await
-}
-
-/// Those of a gateway group's live clusters.
-pub async fn of_group(db: &mut Db, group: &str) -> Result<BTreeMap<ClusterId, Certificates>> {
+/// The clusters that may still be served, in a group whose endpoints are at `host`, and have a certificate for another.
+pub async fn misnamed(db: &mut Db, group: &str, host: &str) -> Result<Vec<ClusterId>> {
     let query = sqlx::query(
-        "SELECT t.* FROM certificates t JOIN clusters c ON c.id = t.cluster
-         WHERE c.gateway_group = $1 AND c.lifecycle = 'live'",
+        "SELECT c.id FROM certificates t CROSS JOIN clusters c
+         WHERE (t.host < $2 OR t.host > $2) AND c.id = t.cluster AND c.gateway_group = $1 AND c.lifecycle <> 'purged'",
     );
-    let all = query.bind(group).try_map(certificates).fetch_all(db).await?;
-    Ok(all.into_iter().map(|it| (it.cluster.clone(), it)).collect())
+    query.bind(group).bind(host).try_map(|row: AnyRow| row.word("id")).fetch_all(db).await
 }

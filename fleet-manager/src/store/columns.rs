@@ -1,8 +1,7 @@
-//! Between the three column types and the model's own.
+//! From the three column types to the model's own.
 
 use std::str::FromStr;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::Row;
 use sqlx::any::AnyRow;
@@ -63,12 +62,4 @@ impl Columns for AnyRow {
 
 fn broken(column: &str, value: impl std::fmt::Display) -> sqlx::Error {
     sqlx::Error::Decode(format!("column {column}: {value}").into())
-}
-
-pub fn milli(acu: Acu) -> i64 {
-    acu.milli().into()
-}
-
-pub fn json(value: &impl Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| sqlx::Error::Encode(error.into()))
 }

@@ -1,47 +1,50 @@
 //! What happened. A cluster's events are read by its tenant, so they name no other cluster or instance.
 
-use sqlx::Row;
+use sqlx::Row as _;
 use sqlx::any::AnyRow;
 use tidepool_model::api::Event;
 use tidepool_model::{ClusterId, HostId, Timestamp};
 
 use super::clusters::Cluster;
 use super::columns::Columns;
-use super::{Db, Result, Window, next_number};
+use super::rows::{Row, printable, row};
+use super::{Db, Result, Window};
 
 #[derive(Clone, Copy)]
 pub enum About<'a> {
     Cluster(&'a Cluster, Option<&'a HostId>),
-    /// For operators only.
+    /// For operators and planners only.
     Host(&'a HostId),
     /// Likewise.
     Fleet,
     Tenant(i64),
 }
 
-pub async fn record(db: &mut Db, at: Timestamp, about: About<'_>, kind: &str, message: &str) -> Result<()> {
-    let (tenant, cluster, host) = match about {
-        About::Cluster(cluster, host) => (Some(cluster.tenant), Some(cluster.id.to_string()), host),
-        About::Host(host) => (None, None, Some(host)),
-        About::Fleet => (None, None, None),
-        About::Tenant(tenant) => (Some(tenant), None, None),
-    };
-    tracing::info!(kind, cluster, host = host.map(HostId::as_str), "{message}");
-    let seq = next_number(db).await?;
-    sqlx::query(
-        "INSERT INTO events (seq, at_ms, tenant, cluster, host, kind, message) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-    )
-    .bind(seq)
-    .bind(at.0)
-    .bind(tenant)
-    .bind(cluster)
-    .bind(host.map(HostId::to_string))
-    .bind(kind)
-    // An engine's log can hold anything, and PostgreSQL stores no NUL.
-    .bind(message.replace(char::is_control, " "))
-    .execute(db)
-    .await
-    .map(drop)
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Null for one that only operators and planners see.
+    pub tenant: Option<i64>,
+    pub shown: Event,
+}
+
+impl Entry {
+    pub fn new(id: i64, time: Timestamp, about: About<'_>, kind: &str, message: &str) -> Self {
+        let (tenant, cluster, host) = match about {
+            About::Cluster(cluster, host) => (Some(cluster.tenant), Some(cluster.id.clone()), host.cloned()),
+            About::Host(host) => (None, None, Some(host.clone())),
+            About::Fleet => (None, None, None),
+            About::Tenant(tenant) => (Some(tenant), None, None),
+        };
+        Self { tenant, shown: Event { id, time, kind: printable(kind), message: printable(message), cluster, host } }
+    }
+
+    pub(super) fn row(self) -> Row {
+        let Event { id, time, kind, message, cluster, host } = self.shown;
+        row![
+            seq: id, at_ms: time, tenant: self.tenant, cluster: cluster.as_ref(), host: host.as_ref(), kind: kind,
+            message: message,
+        ]
+    }
 }
 
 pub enum Scope<'a> {
@@ -75,8 +78,4 @@ pub async fn list(db: &mut Db, scope: Scope<'_>, window: Window) -> Result<Vec<E
         })
     };
     query.try_map(event).fetch_all(db).await
-}
-
-pub async fn forget_before(db: &mut Db, cutoff: Timestamp) -> Result<()> {
-    sqlx::query("DELETE FROM events WHERE at_ms < $1").bind(cutoff.0).execute(db).await.map(drop)
 }

@@ -1,27 +1,27 @@
-//! Where each gateway group's switchboard was last reported to be.
+//! The gateways, and where each one's switchboard was last reported to be, so that charters outlast a change of leader.
 
-use std::collections::BTreeMap;
-
-use sqlx::Row;
+use sqlx::Row as _;
 use sqlx::any::AnyRow;
+use tidepool_model::GatewayId;
 use tidepool_model::protocol::gateway::Switchboard;
 
-use super::columns::{Columns, json};
-use super::{Db, Result};
+use super::Result;
+use super::columns::Columns;
+use super::rows::{Row, json, row};
 
-pub async fn save(db: &mut Db, group: &str, switchboard: Switchboard) -> Result<()> {
-    let query = sqlx::query(
-        "INSERT INTO gateways (gateway_group, switchboard) VALUES ($1, $2)
-         ON CONFLICT (gateway_group) DO UPDATE SET switchboard = $2",
-    );
-    query.bind(group).bind(json(&switchboard)?).execute(db).await.map(drop)
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gateway {
+    pub id: GatewayId,
+    pub group: String,
+    pub switchboard: Switchboard,
 }
 
-pub async fn all(db: &mut Db) -> Result<BTreeMap<String, Switchboard>> {
-    let entry = |row: AnyRow| Ok((row.try_get("gateway_group")?, row.json("switchboard")?));
-    Ok(sqlx::query("SELECT * FROM gateways").try_map(entry).fetch_all(db).await?.into_iter().collect())
+impl Gateway {
+    pub(super) fn row(&self) -> Row {
+        row![id: &self.id, gateway_group: &self.group, switchboard: json(&self.switchboard)]
+    }
 }
 
-pub async fn switchboard(db: &mut Db, group: &str) -> Result<Option<Switchboard>> {
-    Ok(all(db).await?.remove(group))
+pub(super) fn read(row: &AnyRow) -> Result<Gateway> {
+    Ok(Gateway { id: row.word("id")?, group: row.try_get("gateway_group")?, switchboard: row.json("switchboard")? })
 }

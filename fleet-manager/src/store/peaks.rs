@@ -2,18 +2,10 @@
 
 use sqlx::any::AnyRow;
 use tidepool_forecast::History;
-use tidepool_model::{Acu, Timestamp};
+use tidepool_model::Timestamp;
 
-use super::columns::{Columns, milli};
+use super::columns::Columns;
 use super::{Db, Result};
-
-pub async fn record(db: &mut Db, at: Timestamp, reserved: Acu) -> Result<()> {
-    let query = sqlx::query(
-        "INSERT INTO hourly_peaks (hour_ms, peak_milli) VALUES ($1, $2)
-         ON CONFLICT (hour_ms) DO UPDATE SET peak_milli = $2 WHERE hourly_peaks.peak_milli < $2",
-    );
-    query.bind(History::hour_of(at).0).bind(milli(reserved)).execute(db).await.map(drop)
-}
 
 /// The hours that have ended by `now`.
 pub async fn history(db: &mut Db, now: Timestamp) -> Result<History> {
@@ -23,8 +15,4 @@ pub async fn history(db: &mut Db, now: Timestamp) -> Result<History> {
     let mut history = History::default();
     hours.into_iter().for_each(|(at, peak)| history.record(at, peak.as_f64()));
     Ok(history)
-}
-
-pub async fn forget_before(db: &mut Db, cutoff: Timestamp) -> Result<()> {
-    sqlx::query("DELETE FROM hourly_peaks WHERE hour_ms < $1").bind(cutoff.0).execute(db).await.map(drop)
 }

@@ -2,40 +2,12 @@
 
 use sqlx::any::AnyRow;
 use tidepool_model::api::UsageSpan;
-use tidepool_model::{Acu, ClusterId, HostId, Timestamp};
+use tidepool_model::{Acu, ClusterId, Timestamp};
 
-use super::columns::{Columns, milli};
-use super::instances::Instance;
-use super::{Db, Result, Store, next_number};
+use super::columns::Columns;
+use super::{Db, Result, Store};
 
 const SPANS_AT_A_TIME: i64 = 10_000;
-
-/// Ends the instance's open span on this host, and opens the next unless `capacity` is zero.
-pub async fn change(db: &mut Db, instance: &Instance, host: &HostId, at: Timestamp, capacity: Acu) -> Result<()> {
-    let end = sqlx::query("UPDATE usage_spans SET end_ms = $1 WHERE host = $2 AND instance = $3 AND end_ms IS NULL");
-    end.bind(at.0).bind(host.as_str()).bind(instance.id.as_str()).execute(&mut *db).await?;
-    if capacity == Acu::ZERO {
-        return Ok(());
-    }
-    let seq = next_number(db).await?;
-    sqlx::query(
-        "INSERT INTO usage_spans (seq, cluster, instance, host, start_ms, capacity_milli) VALUES ($1, $2, $3, $4, $5, $6)",
-    )
-    .bind(seq)
-    .bind(instance.cluster.as_str())
-    .bind(instance.id.as_str())
-    .bind(host.as_str())
-    .bind(at.0)
-    .bind(milli(capacity))
-    .execute(db)
-    .await
-    .map(drop)
-}
-
-pub async fn end_all_on(db: &mut Db, host: &HostId, at: Timestamp) -> Result<()> {
-    let query = sqlx::query("UPDATE usage_spans SET end_ms = $1 WHERE host = $2 AND end_ms IS NULL");
-    query.bind(at.0).bind(host.as_str()).execute(db).await.map(drop)
-}
 
 /// Up to `limit` spans that overlap the period, in order, after the one with the key `after`. Each comes with its key.
 pub async fn spans(
@@ -105,12 +77,6 @@ fn numbered(row: AnyRow) -> Result<(i64, UsageSpan)> {
     ))
 }
 
-pub async fn set_maximum(db: &mut Db, cluster: &ClusterId, at: Timestamp, max: Acu) -> Result<()> {
-    let seq = next_number(db).await?;
-    let query = sqlx::query("INSERT INTO maximum_changes (seq, cluster, at_ms, max_milli) VALUES ($1, $2, $3, $4)");
-    query.bind(seq).bind(cluster.as_str()).bind(at.0).bind(milli(max)).execute(db).await.map(drop)
-}
-
 /// Oldest first.
 pub async fn maximums(db: &mut Db, cluster: &ClusterId) -> Result<Vec<(Timestamp, Acu)>> {
     let query = sqlx::query("SELECT at_ms, max_milli FROM maximum_changes WHERE cluster = $1 ORDER BY at_ms, seq");
@@ -119,17 +85,4 @@ pub async fn maximums(db: &mut Db, cluster: &ClusterId) -> Result<Vec<(Timestamp
         .try_map(|row: AnyRow| Ok((row.time("at_ms")?, row.acu("max_milli")?)))
         .fetch_all(db)
         .await
-}
-
-pub async fn forget_before(db: &mut Db, cutoff: Timestamp) -> Result<()> {
-    let statements = [
-        "DELETE FROM usage_spans WHERE end_ms < $1",
-        // The last change before the cutoff still holds after it.
-        "DELETE FROM maximum_changes WHERE at_ms < $1
-             AND seq NOT IN (SELECT MAX(seq) FROM maximum_changes WHERE at_ms < $1 GROUP BY cluster)",
-    ];
-    for statement in statements {
-        sqlx::query(statement).bind(cutoff.0).execute(&mut *db).await?;
-    }
-    Ok(())
 }

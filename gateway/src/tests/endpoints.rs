@@ -2,25 +2,13 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::rig::*;
 
-async fn rig_with_writer() -> Rig {
-    let mut rig = Rig::patient(EngineKind::MariaDb).await;
-    rig.set("w0", running("w0", Service::Writes).await);
-    rig
-}
-
 async fn greeting(mut stream: TcpStream) -> String {
     hear(&mut stream, 2).await
 }
 
-async fn greeted(mut stream: TcpStream, by: &str) -> TcpStream {
-    assert_eq!(hear(&mut stream, 2).await, by);
-    stream
-}
-
 #[tokio::test]
 async fn connections_share_a_call() {
-    let rig = rig_with_writer().await;
-    rig.publish().await;
+    let rig = Rig::with_writer().await;
     for _ in 0..100 {
         assert_echoes(&mut greeted(rig.writer_port().await, "w0").await).await;
     }
@@ -41,7 +29,7 @@ async fn the_writers_port_waits_for_an_engine_that_takes_writes() {
 
 #[tokio::test]
 async fn a_switchover_holds_new_connections_and_cuts_the_old_writers() {
-    let mut rig = rig_with_writer().await;
+    let mut rig = Rig::with_writer().await;
     let reader = running("r1", Service::Reads).await;
     rig.set("r1", reader.clone());
     rig.publish().await;
@@ -64,7 +52,7 @@ async fn a_switchover_holds_new_connections_and_cuts_the_old_writers() {
 
 #[tokio::test]
 async fn readers_take_turns_and_one_that_lags_gets_none() {
-    let mut rig = rig_with_writer().await;
+    let mut rig = Rig::with_writer().await;
     for (name, service) in [("r1", Service::Reads), ("r2", Service::Nothing), ("r3", Service::Reads)] {
         rig.set(name, running(name, service).await);
     }
@@ -113,7 +101,7 @@ async fn a_writer_connection_wakes_only_the_readers_that_wake_with_it() {
 
 #[tokio::test]
 async fn a_route_with_an_awake_writer_wakes_its_companion_once() {
-    let mut rig = rig_with_writer().await;
+    let mut rig = Rig::with_writer().await;
     rig.set("r1", stopped(Service::Paused)).wakes_with_cluster = true;
     for companion in ["r2", "r3"] {
         rig.set(companion, stopped(Service::Paused)).wakes_with_cluster = true;
@@ -126,7 +114,7 @@ async fn a_route_with_an_awake_writer_wakes_its_companion_once() {
 
 #[tokio::test]
 async fn connections_end_with_their_instance_and_with_their_cluster() {
-    let mut rig = rig_with_writer().await;
+    let mut rig = Rig::with_writer().await;
     rig.set("r1", running("r1", Service::Reads).await);
     rig.publish().await;
     let mut writing = greeted(rig.writer_port().await, "w0").await;
@@ -162,8 +150,7 @@ async fn a_full_cluster_names_its_limit() {
 
 #[tokio::test]
 async fn it_restarts_from_a_private_file_and_serves_with_nobody_to_ask() {
-    let mut rig = rig_with_writer().await;
-    rig.publish().await;
+    let mut rig = Rig::with_writer().await;
     let (path, switchboard) = (rig.dir.path().join("gateway.json"), rig.report().switchboard);
     eventually("the route to be stored", async || std::fs::read_to_string(&path).is_ok_and(|it| it.contains("w0")))
         .await;
@@ -174,4 +161,5 @@ async fn it_restarts_from_a_private_file_and_serves_with_nobody_to_ask() {
     rig.restart().await;
     assert_eq!(greeting(rig.writer_port().await).await, "w0");
     assert_eq!(rig.report().switchboard, switchboard);
+    eventually("a report of no version", async || rig.report().routes.is_none()).await;
 }

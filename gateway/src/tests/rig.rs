@@ -1,29 +1,27 @@
-use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::{AtomicU8, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use axum::extract::{Path, Query, State};
-use axum::http::{HeaderMap, StatusCode};
-use axum::routing::{get, post};
-use axum::{Json, Router};
-use serde_json::{Value, json};
 use tempfile::TempDir;
-use tidepool_model::protocol::Versioned;
-pub use tidepool_model::protocol::gateway::{Addresses, Call, Cause, GatewayReport, Reach, Route, Service, Target};
+pub use tidepool_model::protocol::gateway::{Addresses, Cause, GatewayReport, Reach, Route, Service, Target};
 use tidepool_model::settings::Settings;
 pub use tidepool_model::{Bytes, EngineKind, InstanceId, Span};
 pub use tidepool_platform::lock;
-use tidepool_platform::secret;
+use tidepool_platform::state_dir::StateDir;
+use tidepool_platform::trust::Name;
+use tidepool_platform::{part_server, process, secret};
 pub use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
 pub use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::fleet::{Fleet, TOKEN, World};
+use crate::handover::{Predecessor, Successor};
+use crate::life::{Upgrades, live};
+
 pub const SECRET: &str = "of the cluster";
-const TOKEN: &str = "of the fleet";
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn id(name: &str) -> InstanceId {
@@ -83,82 +81,38 @@ pub async fn running(name: &'static str, service: Service) -> Reach {
     Reach { addresses: Some(Addresses { engine, manager }), service }
 }
 
+pub async fn greeted(mut stream: TcpStream, by: &str) -> TcpStream {
+    assert_eq!(hear(&mut stream, 2).await, by);
+    stream
+}
+
 pub fn stopped(service: Service) -> Reach {
     Reach { addresses: None, service }
 }
 
-#[derive(Default)]
-pub struct World {
-    pub reaches: BTreeMap<InstanceId, Reach>,
-    /// What a paused instance becomes after a call with a cause.
-    pub once_woken: BTreeMap<InstanceId, Reach>,
-    pub calls: Vec<(InstanceId, Call)>,
-    pub agent_is_down: bool,
-    pub fleet_is_down: bool,
-    pub backup: Option<String>,
-    pub report: Option<GatewayReport>,
-    known: String,
-}
-
-#[derive(Clone)]
-struct Shared {
-    world: Arc<Mutex<World>>,
-    routes: watch::Sender<(u32, Vec<Route>)>,
-}
-
-async fn orders(
-    State(shared): State<Shared>,
-    Query(query): Query<BTreeMap<String, String>>,
-) -> Result<Json<Versioned<Vec<Route>>>, StatusCode> {
-    if lock(&shared.world).fleet_is_down {
-        return Err(StatusCode::SERVICE_UNAVAILABLE);
+impl Upgrades for mpsc::Receiver<Successor> {
+    async fn next(&mut self) -> std::io::Result<Successor> {
+        match self.recv().await {
+            Some(successor) => Ok(successor),
+            None => std::future::pending().await,
+        }
     }
-    lock(&shared.world).known.clone_from(&query["known"]);
-    let mut routes = shared.routes.subscribe();
-    let (version, content) = routes.wait_for(|it| it.0.to_string() != query["known"]).await.unwrap().clone();
-    let metrics_tokens = vec![secret::hash(TOKEN)];
-    Ok(Json(Versioned { fleet_id: "fleet".into(), version: version.to_string(), metrics_tokens, content }))
 }
 
-async fn report(State(shared): State<Shared>, Json(report): Json<GatewayReport>) -> Json<()> {
-    lock(&shared.world).report = Some(report);
-    Json(())
-}
-
-async fn backup(State(shared): State<Shared>, headers: HeaderMap) -> Result<String, (StatusCode, Json<Value>)> {
-    assert_eq!(secret::bearer(&headers), Some(TOKEN));
-    let problem = json!({"type": "", "title": "", "status": 404, "code": "", "detail": "it is not being restored"});
-    lock(&shared.world).backup.clone().ok_or((StatusCode::NOT_FOUND, Json(problem)))
-}
-
-async fn address(
-    State(shared): State<Shared>,
-    Path(instance): Path<InstanceId>,
-    Json(call): Json<Call>,
-) -> Result<Json<Reach>, StatusCode> {
-    let mut world = lock(&shared.world);
-    if world.agent_is_down {
-        return Err(StatusCode::SERVICE_UNAVAILABLE);
-    }
-    let reach = world.reaches[&instance].clone();
-    if call.cause.is_some()
-        && let Some(awake) = world.once_woken.remove(&instance)
-    {
-        world.reaches.insert(instance.clone(), awake);
-    }
-    world.calls.push((instance, call));
-    Ok(Json(reach))
+/// Stands for a gateway's process.
+pub struct Process {
+    pub task: JoinHandle<()>,
+    pub upgrades: mpsc::Sender<Successor>,
 }
 
 pub struct Rig {
     /// It takes effect with `publish`.
     pub route: Route,
     pub dir: TempDir,
-    settings: Settings,
-    shared: Shared,
-    /// Of the fleet manager and the agent.
-    address: SocketAddr,
-    gateway: Option<JoinHandle<()>>,
+    /// For the next process.
+    pub settings: Settings,
+    pub process: Option<Process>,
+    pub fleet: Fleet,
 }
 
 impl Rig {
@@ -184,16 +138,10 @@ impl Rig {
             via: Vec::new(),
         };
         drop(free);
-        let shared = Shared { world: Arc::default(), routes: watch::Sender::new((0, Vec::new())) };
-        let router = Router::new()
-            .route("/internal/v1/gateways/default/orders", get(orders))
-            .route("/internal/v1/gateways/default/report", post(report))
-            .route("/internal/v1/clusters/c_1/backup", get(backup))
-            .route("/internal/v1/instances/{id}/address", post(address));
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let address = listener.local_addr().unwrap();
-        tokio::spawn(axum::serve(listener, router.with_state(shared.clone())).into_future());
-        let mut rig = Self { route, dir: tempfile::tempdir().unwrap(), settings, shared, address, gateway: None };
+        process::raise_open_file_limit();
+        part_server::install_metrics();
+        let (dir, fleet) = (tempfile::tempdir().unwrap(), Fleet::start());
+        let mut rig = Self { route, dir, settings, process: None, fleet };
         rig.restart().await;
         rig
     }
@@ -202,28 +150,53 @@ impl Rig {
         Self::new(engine, Span(PATIENCE)).await
     }
 
-    pub async fn restart(&mut self) {
-        if let Some(gateway) = self.gateway.take() {
-            gateway.abort();
-            gateway.await.ok();
-            let switchboard = self.report().switchboard.address;
-            eventually("its ports to close", async || TcpStream::connect(switchboard).await.is_err()).await;
-        }
-        self.world().report = None;
+    pub async fn with_writer() -> Self {
+        let mut rig = Self::patient(EngineKind::MariaDb).await;
+        rig.set("w0", running("w0", Service::Writes).await);
+        rig.publish().await;
+        rig
+    }
+
+    fn launch(&self, predecessor: Option<Predecessor>) -> Process {
         let options = crate::Options {
+            id: "g1".parse().unwrap(),
             group: "default".into(),
             dir: self.dir.path().into(),
-            fleet_url: format!("http://{}", self.address),
-            fleet_token: TOKEN.into(),
+            fleet_urls: vec![self.fleet.url.clone()],
+            join_token: Some(self.fleet.join_token()),
             port: 0,
             settings: self.settings.clone(),
         };
-        self.gateway = Some(tokio::spawn(async { crate::run(options).await.unwrap() }));
+        let (upgrades, asked) = mpsc::channel(1);
+        Process { task: tokio::spawn(async { live(options, predecessor, asked).await.unwrap() }), upgrades }
+    }
+
+    pub async fn restart(&mut self) {
+        if let Some(Process { task, .. }) = self.process.take() {
+            task.abort();
+            task.await.ok();
+            let switchboard = self.report().switchboard.address;
+            eventually("its ports to close", async || TcpStream::connect(switchboard).await.is_err()).await;
+            // Another test's child has a copy of the lock between its fork and its exec.
+            eventually("its lock to be free", async || StateDir::open(self.dir.path()).is_ok()).await;
+        }
+        self.world().report = None;
+        self.process = Some(self.launch(None));
         eventually("its report", async || self.world().report.is_some()).await;
     }
 
+    /// Gives the old process, once it has handed over.
+    pub async fn upgrade(&mut self) -> JoinHandle<()> {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let new = self.launch(Some(Predecessor(theirs)));
+        let old = self.process.replace(new).unwrap();
+        assert!(old.upgrades.send(Successor::new(ours, None)).await.is_ok());
+        timeout(PATIENCE, old.upgrades.closed()).await.unwrap();
+        old.task
+    }
+
     pub fn world(&self) -> std::sync::MutexGuard<'_, World> {
-        lock(&self.shared.world)
+        lock(&self.fleet.world)
     }
 
     pub fn report(&self) -> GatewayReport {
@@ -236,7 +209,7 @@ impl Rig {
         let targets = &mut self.route.targets;
         let index = targets.iter().position(|target| target.instance == id(name)).unwrap_or(targets.len());
         if index == targets.len() {
-            let agent = Some(self.address);
+            let agent = Some(self.fleet.agent.clone());
             targets.push(Target { instance: id(name), agent, reported: None, wakes_with_cluster: false });
         }
         targets[index].reported = Some(reach);
@@ -255,9 +228,8 @@ impl Rig {
 
     /// Returns once the gateway follows them.
     pub async fn publish_routes(&self, routes: Vec<Route>) {
-        let version = self.shared.routes.borrow().0 + 1;
-        self.shared.routes.send_replace((version, routes));
-        eventually("the routes to be taken", async || self.world().known == version.to_string()).await;
+        let version = Some(self.fleet.publish(routes));
+        eventually("the routes to be reported", async || self.report().routes == version).await;
     }
 
     pub fn causes(&self, name: &str) -> Vec<Cause> {
@@ -273,9 +245,12 @@ impl Rig {
     }
 
     pub async fn wait_for_gauge(&self, name: &str, value: usize) {
-        let line = format!("tidepool_gateway_{name}_connections{{cluster_id=\"c_1\"}} {value}\n");
-        let client = tidepool_platform::fleet_link::internal_client().unwrap();
-        let request = || client.get(format!("http://{}/metrics", self.report().address)).bearer_auth(TOKEN);
-        eventually(&line, async || request().send().await.unwrap().text().await.unwrap().contains(&line)).await;
+        self.wait_for_metric(&format!("{name}_connections{{cluster_id=\"c_1\"}} {value}\n")).await;
+    }
+
+    pub async fn wait_for_metric(&self, text: &str) {
+        let (text, client) = (format!("\ntidepool_gateway_{text}"), self.fleet.client(Name::AnyGateway));
+        let request = || client.get(format!("https://{}/metrics", self.report().address)).bearer_auth(TOKEN);
+        eventually(&text, async || request().send().await.unwrap().text().await.unwrap().contains(&text)).await;
     }
 }

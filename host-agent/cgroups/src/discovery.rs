@@ -1,4 +1,4 @@
-//! Finds the group that this process was started in. Tidepool makes groups only beneath it.
+//! Finds the group that this process was started in, or one that it is given. Tidepool makes groups only beneath that.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -32,14 +32,28 @@ impl Group {
             let parent = group.memory.parent().map(Path::to_owned).unwrap_or_default();
             group = Self { io: group.io.map(|_| parent.clone()), ..unified(parent) };
         }
-        group.io = group.io.filter(|io| writable(io));
-        if let Some(directory) = group.directories().into_iter().find(|directory| !writable(directory)) {
+        group.make_ready(|pid| pid == nix::unistd::getpid().as_raw())
+    }
+
+    /// Likewise, for a group beside this process's that is kept for it. Whatever holds that open is moved to a leaf.
+    pub fn beside_own(name: &str) -> io::Result<Self> {
+        let Self { v2, memory, cpu, cpu_accounting, io } = Self::of_process(nix::unistd::getpid().as_raw())?;
+        let [memory, cpu, cpu_accounting] = [memory, cpu, cpu_accounting].map(|own| own.with_file_name(name));
+        if !memory.is_dir() {
+            return Err(io::Error::other(format!("there is no cgroup {}", memory.display())));
+        }
+        Self { v2, memory, cpu, cpu_accounting, io: io.map(|own| own.with_file_name(name)) }.make_ready(|_| true)
+    }
+
+    fn make_ready(mut self, may_move: impl Fn(i32) -> bool) -> io::Result<Self> {
+        self.io = self.io.filter(|io| writable(io));
+        if let Some(directory) = self.directories().into_iter().find(|directory| !writable(directory)) {
             return Err(io::Error::other(format!("this user may not write to the cgroup {}", directory.display())));
         }
-        if group.v2 {
-            group.vacate()?;
+        if self.v2 {
+            self.vacate(may_move)?;
         }
-        Ok(group)
+        Ok(self)
     }
 
     /// Undoes what `own` did on v2, if this is the last of Tidepool's processes and groups.
@@ -57,7 +71,7 @@ impl Group {
     }
 
     /// A v2 group that holds processes cannot give its children controllers, unless it is the root.
-    fn vacate(&self) -> io::Result<()> {
+    fn vacate(&self, may_move: impl Fn(i32) -> bool) -> io::Result<()> {
         let name = self.memory.display();
         for controller in ["cpu", "memory"] {
             if !self.offers(controller)? {
@@ -68,10 +82,10 @@ impl Group {
         if !is_root {
             match self.processes()?.as_slice() {
                 [] => {}
-                [only] if *only == nix::unistd::getpid().as_raw() => {
+                &[only] if may_move(only) => {
                     let leaf = self.child(PARTS_LEAF);
                     leaf.create()?;
-                    leaf.attach(std::process::id())?;
+                    leaf.attach(only.cast_unsigned())?;
                 }
                 _ => return Err(io::Error::other(format!("other programs share the cgroup {name}"))),
             }

@@ -6,18 +6,20 @@ mod qemu;
 use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use process::ProcessDriver;
 pub use qemu::QemuDriver;
 use serde_json::Value;
 use tidepool_cgroups::Group;
-use tidepool_instance_manager::Plan;
 use tidepool_instance_manager::engine::Installation;
+use tidepool_instance_manager::{Plan, RunDir, RunningEngine};
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Hypervisor, InstalledEngine, Passage, Rules};
 use tidepool_model::settings::Moves;
 use tidepool_model::{Acu, EngineKind, HostId, InstanceId};
+use tidepool_platform::process::{ProcessIdentity, RUNNING_PROGRAM, is_own_program};
+use tidepool_platform::stored::Stored;
 pub use tidepool_qemu::migration::Sent;
 
 use crate::state::InstanceDirs;
@@ -39,6 +41,11 @@ pub struct Site {
 }
 
 impl Site {
+    /// What is at its path may have been replaced, by a program that this agent has yet to check.
+    fn program(&self) -> &Path {
+        if is_own_program(&self.program) { &self.program } else { Path::new(RUNNING_PROGRAM) }
+    }
+
     /// Agents on one machine share a parent, and during a move both have a group for the instance.
     fn group_for(&self, instance: &InstanceId) -> Option<Group> {
         self.parent.as_ref().ok().map(|parent| parent.child(&format!("tidepool-{}-{instance}", self.host)))
@@ -82,14 +89,23 @@ impl Site {
     }
 }
 
+/// Those that run for the instance with this directory, under either driver.
+pub fn processes(dir: &Path) -> impl Iterator<Item = ProcessIdentity> + use<> {
+    let run_dir = RunDir::new(dir);
+    let manager = ProcessIdentity::load(&run_dir.running_manager()).ok().flatten().filter(ProcessIdentity::is_alive);
+    let engine = RunningEngine::find(&run_dir).map(|engine| engine.process);
+    [manager, engine, tidepool_qemu::Vm::new(dir).process()].into_iter().flatten()
+}
+
 /// The newest release of the major version that is asked for, or of any.
-pub fn release<'a>(
-    installed: impl IntoIterator<Item = &'a InstalledEngine>,
+pub fn release<'a, T>(
+    installed: &'a [T],
+    describe: fn(&T) -> &InstalledEngine,
     engine: EngineKind,
     major: Option<&str>,
-) -> io::Result<&'a InstalledEngine> {
-    let fitting = installed.into_iter().filter(|it| it.is(engine, major));
-    InstalledEngine::newest(fitting, engine).ok_or_else(|| {
+) -> io::Result<&'a T> {
+    let fitting = installed.iter().filter(|it| describe(it).is(engine, major));
+    fitting.max_by_key(|it| describe(it).numbers()).ok_or_else(|| {
         io::Error::other(format!("this host has no {engine}{}", major.map(|it| format!(" {it}")).unwrap_or_default()))
     })
 }
@@ -199,9 +215,10 @@ mod tests {
     fn an_instance_gets_its_major_version_or_else_the_newest() {
         let engine = EngineKind::Postgres;
         let installed = ["9.6", "16.2", "15.8"].map(|version| InstalledEngine { engine, version: version.into() });
-        let chosen = |major| release(&installed, engine, major).map(|it| it.version.as_str());
+        let chosen = |major| release(&installed, |it| it, engine, major).map(|it| it.version.as_str());
         assert_eq!([None, Some("15")].map(|major| chosen(major).unwrap()), ["16.2", "15.8"]);
         assert_eq!(chosen(Some("17")).unwrap_err().to_string(), "this host has no postgres 17");
-        assert_eq!(release(&installed, EngineKind::MariaDb, None).unwrap_err().to_string(), "this host has no mariadb");
+        let lacking = release(&installed, |it| it, EngineKind::MariaDb, None).unwrap_err();
+        assert_eq!(lacking.to_string(), "this host has no mariadb");
     }
 }

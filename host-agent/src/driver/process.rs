@@ -73,7 +73,8 @@ impl ProcessDriver {
     fn spawn_manager(&self, instance: &InstanceId, plan: &Plan, volume_lock: Stdio) -> io::Result<()> {
         let dir = self.dir(instance);
         plan.save_unsynced(&dir.plan())?;
-        let mut child = tokio::process::Command::new(&self.site.program)
+        let mut child = tokio::process::Command::new(self.site.program())
+            .arg0(&self.site.program)
             .arg("instance-manager")
             .arg("--dir")
             .arg(dir.path())
@@ -120,8 +121,7 @@ impl Driver for ProcessDriver {
         bounds: Bounds,
     ) -> io::Result<Option<String>> {
         let Assignment { instance, engine, version, .. } = assignment;
-        let chosen = release(self.installations.iter().map(|it| &it.engine), *engine, version.as_deref())?;
-        let installation = self.installations.iter().find(|it| it.engine == *chosen).ok_or(io::ErrorKind::NotFound)?;
+        let installation = release(&self.installations, |it| &it.engine, *engine, version.as_deref())?;
         self.clean_up(instance)?;
         let volume_lock = self.site.volumes.claim(instance, assignment.epoch, assignment.has_data)?;
         let group = self.create_group(instance)?;
@@ -163,6 +163,9 @@ impl Driver for ProcessDriver {
     fn kill(&self, instance: &InstanceId) {
         self.kill_manager(instance);
         RunningEngine::find(&self.dir(instance)).inspect(|engine| engine.process.signal(Signal::SIGKILL));
+        // PostgreSQL's backends would go on writing until they noticed.
+        let others = self.group(instance).and_then(|group| group.child("engine").processes().ok()).unwrap_or_default();
+        others.into_iter().filter_map(ProcessIdentity::of).for_each(|other| other.signal(Signal::SIGKILL));
     }
 
     fn clean_up(&self, instance: &InstanceId) -> io::Result<()> {

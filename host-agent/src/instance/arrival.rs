@@ -4,7 +4,8 @@ use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tidepool_model::protocol::host::{Assignment, Passage, Standing};
+use tidepool_model::HostId;
+use tidepool_model::protocol::host::{Assignment, Intent, Passage, Standing};
 use tidepool_model::protocol::peer::{Acceptance, Handover, Offer};
 use tokio::task::{block_in_place, spawn_blocking};
 use tokio::time::{Instant, sleep};
@@ -12,6 +13,13 @@ use tokio::time::{Instant, sleep};
 use super::{BOOST_AFTER_THAW, Owner, RETRY_EVERY};
 use crate::driver::Arrival;
 use crate::peers::{Approach, KeyHalf};
+use crate::state::Mark;
+
+/// Whether this is the destination of a move that is to end before the volume is its own, as when the source is fenced.
+pub(super) fn is_turned_away(assignment: &Assignment, host: &HostId) -> bool {
+    let awaited = |passage: &Passage| passage.to == *host && assignment.epoch < passage.epoch;
+    assignment.intent == Intent::Stop && assignment.passage.as_ref().is_some_and(awaited)
+}
 
 impl Owner {
     /// Deals with one approach at most. Gives the time to wait before looking again.
@@ -70,11 +78,33 @@ impl Owner {
             (self.host.clone(), self.order.rules.clone(), assignment.clone(), passage.clone());
         let receive = move || {
             let live = host.driver.live().ok_or_else(|| io::Error::other("its driver cannot take an instance live"))?;
-            let fetch = &|name: &str| host.peers.fetch(offer.agent, name);
+            let fetch = &|name: &str| host.peers.fetch(&passage.from, offer.agent, name);
             let (assignment, passage) = (&assignment, &passage);
             live.receive(&rules, Arrival { assignment, passage, bounds, machine: offer.machine, key: &key, fetch })
         };
         Ok(Acceptance { public_key, landing: spawn_blocking(receive).await?? })
+    }
+
+    pub(super) fn mark_whole(&self, passage: &Passage) -> io::Result<()> {
+        if passage.mirror { self.host.dirs.set_mark(&self.id, Mark::Whole) } else { Ok(()) }
+    }
+
+    /// Ends whatever has arrived. Gives the time to wait before looking again.
+    pub(super) async fn turn_away(&mut self) -> Duration {
+        self.abandon().await;
+        let dirs = &self.host.dirs;
+        if dirs.has_mark(&self.id, Mark::Whole) && !dirs.has_mark(&self.id, Mark::Kept) {
+            if let Err(error) = block_in_place(|| dirs.set_mark(&self.id, Mark::Kept)) {
+                tracing::error!(%error, "cannot keep the copy that has arrived");
+                return RETRY_EVERY;
+            }
+            let copy = self.host.volumes.path(&self.id);
+            let message = format!("Its move ended during the handover, so the copy {} is kept.", copy.display());
+            tracing::warn!("{message}");
+            self.host.in_journal(|journal| journal.event(&self.id, "copy_kept", message));
+        }
+        self.stand(Standing::Stopped, None);
+        Duration::MAX
     }
 
     fn take_over(&self, passage: &Passage, done: bool) -> io::Result<()> {
@@ -83,7 +113,7 @@ impl Owner {
         }
         match self.host.driver.live().filter(|_| self.presence().any()) {
             Some(live) if done => live.resume(&self.id)?.map_err(io::Error::other),
-            Some(_) => Ok(()),
+            Some(_) => self.mark_whole(passage),
             None => Err(io::Error::other(self.host.driver.last_words(&self.id))),
         }
     }

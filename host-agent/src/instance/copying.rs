@@ -105,7 +105,7 @@ impl Owner {
             }
             Some(Approach::Handover(Handover { passage: number, done }, reply)) if number == passage.number => {
                 let promote = || self.host.volumes.promote_spare(&self.id, passage.epoch, assignment.has_data);
-                reply.send(if done { block_in_place(promote) } else { Ok(()) }).ok();
+                reply.send(block_in_place(|| if done { promote() } else { self.mark_whole(passage) })).ok();
             }
             _ => {}
         }
@@ -122,6 +122,6 @@ impl Owner {
             return Err(io::Error::other(format!("it has no space for {size}, with {must_stay_free} left free")));
         }
         parcel::unpack(archive, &volumes.path(&self.id))?;
-        parcel::fingerprint(&volumes.path(&self.id), || self.orders.borrow().assignment.is_none())
+        parcel::fingerprint(&volumes.path(&self.id), || !self.orders.borrow().awaits(passage.number))
     }
 }

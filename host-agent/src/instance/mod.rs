@@ -18,6 +18,7 @@ mod copying;
 mod departure;
 mod hearing;
 mod link;
+mod ownership;
 mod pause;
 mod reservation;
 mod service;
@@ -39,6 +40,7 @@ use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
+use self::arrival::is_turned_away;
 use self::backoff::Backoff;
 use self::hearing::NoticeBudget;
 use self::link::Link;
@@ -51,6 +53,8 @@ use crate::peers::Approach;
 use crate::state::Paused;
 
 const RETRY_EVERY: Duration = Duration::from_millis(500);
+/// The engine of a fenced host may hold the volume's lock for a while, and its end should be noticed soon.
+const RETRY_LOCK_WITHIN: Duration = Duration::from_secs(2);
 const POLL_EVERY: Duration = Duration::from_millis(5);
 /// The work that has waited for a guest to wake or arrive is done on cold caches.
 const BOOST_AFTER_THAW: Duration = Duration::from_secs(2);
@@ -69,6 +73,8 @@ pub fn spawn(host: Arc<Host>, id: InstanceId, order: Order) -> Slot {
         has_data: host.dirs.has_served(&id),
         used_at: std::time::Instant::now(),
         duty: None,
+        ordered_epoch: 0,
+        checked_epoch: None,
         least_revision: 0,
         preparing: None,
         notices: NoticeBudget::default(),
@@ -109,6 +115,10 @@ struct Owner {
     orders: watch::Receiver<Order>,
     /// The one being acted on.
     order: Order,
+    /// As the fleet gave it. In `order` it may be ahead of that.
+    ordered_epoch: i64,
+    /// The last in which the volume of a running engine was seen to be this host's.
+    checked_epoch: Option<i64>,
     status: watch::Sender<Status>,
     raised: Arc<Notify>,
     calls: watch::Receiver<Calls>,
@@ -168,7 +178,11 @@ impl Owner {
                 }
             };
             let Some(assignment) = self.order.assignment.clone().filter(|_| !self.order.shutting_down) else {
-                self.stop().await;
+                if self.order.assignment.is_none() {
+                    self.abandon().await
+                } else {
+                    self.stop().await
+                }
                 if self.leave() {
                     return;
                 }
@@ -195,6 +209,7 @@ impl Owner {
                     self.set_paused(assignment.start == Acu::ZERO);
                     self.hold_room(&assignment)
                 }
+                _ if is_turned_away(&assignment, &self.host.peers.own_id) => self.turn_away().await,
                 (Intent::Stop, _) => self.stay_stopped(&assignment).await,
             };
             timeout(pause, self.orders.changed()).await.ok();
@@ -211,35 +226,10 @@ impl Owner {
         Duration::MAX
     }
 
-    /// Takes up the latest order, and says whether the instance has departed. In a live move the volume's record is
-    /// ahead of the order.
-    fn take_order(&mut self) -> io::Result<bool> {
-        self.order = self.orders.borrow_and_update().clone();
-        let (volumes, mut departed) = (&self.host.volumes, false);
-        if let Some(assignment) = self.order.assignment.as_mut().filter(|_| !self.order.shutting_down) {
-            if assignment.epoch > 0 && self.link.is_none() {
-                volumes.promote_spare(&self.id, assignment.epoch, assignment.has_data)?;
-            }
-            match &assignment.passage {
-                Some(passage) if passage.to != self.host.peers.own_id => {
-                    departed = volumes.is_handed_over(&self.id, passage, assignment.has_data || !passage.cold)?;
-                }
-                Some(passage)
-                    if assignment.intent == Intent::Reserve
-                        && !passage.cold
-                        && volumes.own_epoch(&self.id)? == Some(passage.epoch) =>
-                {
-                    (assignment.intent, assignment.epoch) = (Intent::Run, passage.epoch);
-                }
-                _ => {}
-            }
-        }
-        Ok(departed)
-    }
-
     /// Gives the time to wait before looking again.
     fn hold_room(&mut self, assignment: &Assignment) -> Duration {
-        let fits = self.check_engine(assignment).and_then(|()| self.host.volumes.check(&self.id, assignment.has_data));
+        let check_volume = || block_in_place(|| self.host.volumes.check(&self.id, assignment.has_data));
+        let fits = self.check_engine(assignment).and_then(|()| check_volume());
         match fits.and_then(|()| self.admit(assignment)) {
             Ok(()) => {
                 self.stand(Standing::Reserved, None);
@@ -261,17 +251,28 @@ impl Owner {
         }
         let Err(failure) = self.serve(assignment).await else { return Duration::ZERO };
         self.link = None;
+        if self.orders.borrow().assignment.is_none() {
+            return Duration::ZERO;
+        }
         block_in_place(|| self.host.driver.kill_manager(&self.id));
         while self.presence().manager && self.orders.has_changed().is_ok_and(|changed| !changed) {
             sleep(POLL_EVERY).await;
         }
-        let pause = self.backoff.after_failure(self.age());
+        let (mut pause, cause) = (self.backoff.after_failure(self.age()), Some(failure.to_string()));
         (self.beats, self.unready_beats) = (0, 0);
+        if failure.kind() == io::ErrorKind::ResourceBusy && !self.presence().engine {
+            pause = pause.min(RETRY_LOCK_WITHIN);
+            // It has been told once.
+            if self.problem == cause {
+                self.stand(Standing::Restarting, cause);
+                return pause;
+            }
+        }
         let (kind, message) = if self.presence().engine {
             ("manager_restarted", format!("Its instance manager failed, and the engine runs on: {failure}."))
         } else {
             self.ended();
-            self.stand(Standing::Restarting, Some(failure.to_string()));
+            self.stand(Standing::Restarting, cause);
             ("engine_failed", format!("The engine failed, and starts again in {}: {failure}.", Span(pause)))
         };
         tracing::warn!("{message}");
@@ -280,28 +281,9 @@ impl Owner {
         pause
     }
 
-    /// Ends the task, unless a new order has come meanwhile.
-    fn leave(&mut self) -> bool {
-        if self.order.assignment.is_none()
-            && let Err(error) = block_in_place(|| {
-                self.host.volumes.discard_spare(&self.id).and_then(|()| self.host.dirs.remove(&self.id))
-            })
-        {
-            tracing::warn!(%error, "cannot clean up");
-        }
-        self.host.in_ledger(|ledger| ledger.release(&self.id));
-        let mut books = self.host.books();
-        let unchanged = !self.orders.has_changed().unwrap_or(false);
-        if unchanged {
-            books.slots.remove(&self.id);
-            self.host.news.notify_one();
-        }
-        unchanged
-    }
-
     /// What runs already goes on, whatever has been installed since.
     fn check_engine(&self, Assignment { engine, version, .. }: &Assignment) -> io::Result<()> {
-        match release(&self.host.facts.engines, *engine, version.as_deref()) {
+        match release(&self.host.facts.engines, |it| it, *engine, version.as_deref()) {
             Err(lacking) if !self.presence().any() => Err(lacking),
             _ => Ok(()),
         }

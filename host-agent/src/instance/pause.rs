@@ -130,7 +130,7 @@ impl Owner {
         self.put_away().await;
         self.host.in_ledger(|ledger| ledger.pause(&self.id));
         // The policy needs it to find a host with the space.
-        let volume_bytes = self.host.volumes.disk_used(&self.id);
+        let volume_bytes = block_in_place(|| self.host.volumes.disk_used(&self.id));
         self.guest = self.host.driver.live().map(|_| GuestFigures { volume_bytes, ..GuestFigures::default() });
         self.stand(Standing::Paused, None);
         let terms = self.paused.as_ref().and_then(|paused| paused.terms.as_ref());

@@ -30,7 +30,7 @@ const SILENT_BEATS_TO_RECONNECT: u32 = 20;
 impl Owner {
     /// Returns when something else is to be done. An error is a failure of the instance.
     pub(super) async fn serve(&mut self, assignment: &Assignment) -> io::Result<()> {
-        if self.presence().any() { self.resume().await } else { self.start(assignment) }?;
+        if self.presence().any() { self.resume(assignment.epoch).await } else { self.start(assignment) }?;
         self.take_charter();
         self.connect().await?;
         self.boost_for_switchover();
@@ -129,7 +129,12 @@ impl Owner {
         if length.is_zero() { Ok(()) } else { self.send(&ToManager::Boost { length }).await }
     }
 
-    async fn resume(&mut self) -> io::Result<()> {
+    async fn resume(&mut self, epoch: i64) -> io::Result<()> {
+        // The agent, or its link to the fleet manager, may have been away while the host was fenced.
+        if self.checked_epoch.replace(epoch) != Some(epoch) && self.has_lost_volume() {
+            self.kill().await;
+            return Err(io::Error::other("the volume belongs to another host"));
+        }
         if self.standing != Standing::Running {
             self.standing = Standing::Starting;
         }

@@ -43,12 +43,13 @@ impl Owner {
         let report = InstanceReport {
             instance: self.id.clone(),
             generation: self.order.assignment.as_ref().map_or(0, |assignment| assignment.generation),
+            epoch: self.ordered_epoch,
             standing: self.standing,
             problem: self.problem.clone().or_else(|| self.why_not_departed()),
             preparing: self.preparing.clone().filter(|_| self.standing == Standing::Starting),
             reach: self.reach(),
             condition: self.condition.clone(),
-            unused_for: Span(used_at.elapsed()),
+            unused_for: Span::default(),
             capacity: books.ledger.capacity(&self.id).min(plugging.and_then(|it| it.held).unwrap_or(Acu::LARGEST)),
             reserved: books.ledger.reserved(&self.id).unwrap_or_default(),
             held_back: books

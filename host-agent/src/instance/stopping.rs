@@ -12,7 +12,7 @@ impl Owner {
     /// Returns once nothing of the instance runs. Past the deadline it is killed, which loses no commit.
     pub(super) async fn stop(&mut self) {
         // A guest that cannot go on here is what a move has left at one of its ends.
-        if self.presence().any() && self.thaw().await.is_err() {
+        if self.presence().any() && (self.has_lost_volume() || self.thaw().await.is_err()) {
             self.kill().await;
         }
         if self.presence().any() {
@@ -31,6 +31,18 @@ impl Owner {
             self.stopped_at = Some(std::time::Instant::now());
         }
         self.ended();
+    }
+
+    /// Ends it without another write to its volume, which may be another host's.
+    pub(super) async fn abandon(&mut self) {
+        self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
+        self.stand(Standing::Stopping, None);
+        self.kill().await;
+        self.ended();
+    }
+
+    pub(super) fn has_lost_volume(&self) -> bool {
+        block_in_place(|| self.host.volumes.is_anothers(&self.id))
     }
 
     pub(super) async fn kill(&self) {
@@ -59,6 +71,7 @@ impl Owner {
     /// Nothing of the instance runs any more.
     pub(super) fn ended(&mut self) {
         (self.link, self.claim, self.resize, self.sizing, self.guest) = (None, None, None, None, None);
+        self.checked_epoch = None;
         (self.packing, self.preparing, self.beats, self.unready_beats) = (false, None, 0, 0);
         self.host.in_journal(|journal| journal.bill(&self.id, Acu::ZERO));
         if let Err(error) = block_in_place(|| self.host.driver.clean_up(&self.id)) {

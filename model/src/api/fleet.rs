@@ -3,7 +3,7 @@ use utoipa::ToSchema;
 
 use crate::protocol::host::{Hypervisor, InstalledEngine};
 use crate::settings::{DriverKind, Fleet};
-use crate::{Acu, ClusterId, Decision, HostId, InstanceId, Timestamp, words};
+use crate::{Acu, ClusterId, Decision, GatewayId, HostId, InstanceId, Timestamp, words};
 
 words! {
     /// New values may be added.
@@ -15,7 +15,26 @@ words! {
         Draining = "draining",
         Drained = "drained",
         /// It has not been heard from. Its instances may still run.
-        Silent = "silent",
+        Suspect = "suspect",
+        /// It has been suspect for `recovery.lost_after`. Its instances stay until it is fenced.
+        Lost = "lost",
+        /// It is known to write to no volume, so its instances start elsewhere.
+        Fenced = "fenced",
+    }
+}
+
+impl HostState {
+    pub fn is_silent(self) -> bool {
+        matches!(self, Self::Suspect | Self::Lost | Self::Fenced)
+    }
+}
+
+words! {
+    /// How it is known that a host writes to no volume.
+    FencedBy {
+        Command = "command",
+        Provider = "provider",
+        Operator = "operator",
     }
 }
 
@@ -44,6 +63,11 @@ impl Temperature {
 pub struct Host {
     pub id: HostId,
     pub state: HostState,
+    /// Null unless it is fenced.
+    pub fenced_by: Option<FencedBy>,
+    pub agent_version: String,
+    /// Its agent has been told to start its program again, and has not yet come back.
+    pub upgrading: bool,
     pub capacity_acu: Acu,
     pub reserved_acu: Acu,
     /// The largest of reserved ACU, network and disk I/O, each over the host's limit.
@@ -120,9 +144,30 @@ pub struct GatewayGroup {
     pub host: String,
     pub first_port: u16,
     pub last_port: u16,
-    /// Whether a gateway is reporting, and has its routes.
+    /// Whether any of its gateways is.
+    pub ready: bool,
+    pub gateways: Vec<Gateway>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Gateway {
+    pub id: GatewayId,
+    /// Whether it is reporting, and has its routes.
     pub ready: bool,
     pub listening: usize,
     pub warnings: Vec<String>,
+    /// Null while it is silent.
+    pub version: Option<String>,
     pub metrics_url: Option<String>,
+}
+
+/// The fleet manager that decides. The others pass requests on to it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Leader {
+    /// Where the other fleet managers reach it.
+    pub address: String,
+    /// Higher than that of any leader before it.
+    pub term: i64,
+    pub since: Timestamp,
+    pub version: String,
 }

@@ -1,5 +1,6 @@
 //! The REST API's documents. Requests refuse unknown fields; answers may gain new ones.
 
+mod access;
 mod backups;
 mod clusters;
 mod fleet;
@@ -11,6 +12,7 @@ mod plans;
 mod promotions;
 mod tenants;
 
+pub use access::*;
 pub use backups::*;
 pub use clusters::*;
 pub use fleet::*;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Bytes, ClusterId, InstanceId, Span, Timestamp, words};
 
 /// The tenant's login. Only the engine's own hash of the password leaves the fleet manager.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Account {
     pub database: String,
     pub username: String,
@@ -15,7 +15,7 @@ pub struct Account {
 }
 
 /// What an endpoint proves itself with, in PEM.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct TlsIdentity {
     pub certificate: String,
     pub key: String,
@@ -31,7 +31,7 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Charter {
     /// Rises with each change to the cluster. An instance never goes back to an earlier one.
     pub revision: i64,
@@ -47,7 +47,12 @@ pub struct Charter {
     pub identity: TlsIdentity,
     /// What the cluster's instances prove themselves to each other with.
     pub secret: String,
-    pub switchboard: Option<SocketAddr>,
+    /// Those of its group's gateways. Any of them will do.
+    #[serde(default)]
+    pub switchboards: Vec<SocketAddr>,
+    /// The engine refuses a tenant's login that does not come over TLS.
+    #[serde(default)]
+    pub requires_tls: bool,
     /// A commit waits for a reader to have it.
     pub synchronous: bool,
     /// A reader that has at least the writer's capacity.

@@ -1,15 +1,35 @@
 //! Between a gateway, the fleet manager and the host agents.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::charter::TlsIdentity;
-use crate::{Bytes, ClusterId, EngineKind, InstanceId};
+use crate::{Bytes, ClusterId, EngineKind, HostId, InstanceId};
 
 /// How long a gateway may send connections to an engine's address before it asks the agent again.
 pub const ADDRESS_LEASE: Duration = Duration::from_secs(1);
+
+/// A gateway's orders: all of its group's routes, or those that differ from the version that it said it has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RouteChanges {
+    /// Any route that is not listed must go.
+    pub is_whole: bool,
+    pub changed: Vec<Route>,
+    pub removed: Vec<ClusterId>,
+}
+
+impl RouteChanges {
+    pub fn apply_to(self, routes: &mut BTreeMap<ClusterId, Route>) {
+        if self.is_whole {
+            routes.clear();
+        }
+        self.removed.iter().for_each(|cluster| drop(routes.remove(cluster)));
+        routes.extend(self.changed.into_iter().map(|route| (route.cluster.clone(), route)));
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Route {
@@ -32,11 +52,18 @@ pub struct Route {
 pub struct Target {
     pub instance: InstanceId,
     /// The agent that knows the engine's address. Without one, new connections are held.
-    pub agent: Option<SocketAddr>,
+    pub agent: Option<Agent>,
     /// What that agent last reported, for when it does not answer. Absent if that is unknown.
     pub reported: Option<Reach>,
     /// Any connection to the cluster wakes it.
     pub wakes_with_cluster: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Agent {
+    /// Whose certificate it must show.
+    pub host: HostId,
+    pub address: SocketAddr,
 }
 
 /// A gateway asks an agent where an instance is.
@@ -92,9 +119,11 @@ pub struct GatewayReport {
     /// Where it takes the guests' traffic, if it has joined their network.
     pub guests_via: Option<Ipv4Addr>,
     pub switchboard: Switchboard,
-    /// Whether it has taken its routes from the fleet manager since it started.
-    pub synced: bool,
-    pub listening: Vec<u16>,
+    pub version: String,
+    /// The version of the routes that it serves, once it has had any from the fleet manager since it started.
+    pub routes: Option<String>,
+    /// Every port of those routes is listening, but for those that have failed.
+    pub listening: usize,
     pub failed: Vec<PortFailure>,
 }
 

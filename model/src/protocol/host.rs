@@ -1,6 +1,6 @@
 //! Between the fleet manager and a host agent. Orders are levels, not commands, so repeating one is harmless.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::charter::{Charter, Condition};
 use super::gateway::Reach;
 use super::manager::Sizing;
+use super::{Known, Versioned};
 use crate::settings::{Accelerator, DriverKind, Fleet, Moves, Scaling};
 use crate::{Acu, AcuRange, AcuSize, Bytes, EngineKind, HostId, InstanceId, Span, Timestamp, words};
 
@@ -18,12 +19,38 @@ pub struct Orders {
     /// The host is hot and must wait for a move, so it rations growth as a critical host does.
     pub ration: bool,
     pub assignments: Vec<Assignment>,
+    /// Further assignments, which are as in the orders that the host said it has.
+    #[serde(default)]
+    pub unchanged: Vec<InstanceId>,
     /// Volumes whose retention has ended.
     pub purge: Vec<InstanceId>,
     /// Report the volumes that the host can see.
     pub survey: bool,
     /// Where gateways take the guests' traffic.
     pub gateways: Vec<Ipv4Addr>,
+    /// The agent of this run is to start its program again, leaving its instances running.
+    pub upgrade: Option<i64>,
+}
+
+impl Orders {
+    /// Fills in the unchanged assignments.
+    pub fn completed_from(mut self, known: &Self) -> Self {
+        let unchanged: BTreeSet<_> = std::mem::take(&mut self.unchanged).into_iter().collect();
+        self.assignments.extend(known.assignments.iter().filter(|it| unchanged.contains(&it.instance)).cloned());
+        self
+    }
+}
+
+impl Versioned<Orders> {
+    /// For stored orders, when an agent starts. The host may have been fenced since, and a volume that it was to create
+    /// may have been created, used and purged. So what has no volume waits until a leader has said it again.
+    pub fn withhold_creations(&mut self, exists: impl Fn(&InstanceId) -> bool) {
+        let listed = self.content.assignments.len();
+        self.content.assignments.retain(|it| it.has_data || exists(&it.instance));
+        if self.content.assignments.len() < listed {
+            self.version = Known::NOTHING.into();
+        }
+    }
 }
 
 /// The fleet manager's settings that hosts follow.
@@ -50,7 +77,7 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Assignment {
     pub instance: InstanceId,
     pub intent: Intent,
@@ -77,9 +104,10 @@ pub struct Assignment {
 }
 
 /// The terms of one move in which the two hosts deal with each other.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize)]
 pub struct Passage {
     pub number: i64,
+    pub from: HostId,
     pub to: HostId,
     /// The destination's agent.
     pub agent: SocketAddr,
@@ -93,21 +121,35 @@ pub struct Passage {
     pub cold: bool,
 }
 
+/// The whole of a host, or what has changed since its last report. `reporting` makes the one from the other.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostReport {
     pub fleet_id: String,
-    pub facts: HostFacts,
+    /// Rises with each start of the agent.
+    pub run: i64,
+    /// Counts the run's reports.
+    pub number: u64,
+    /// Only a whole report has them.
+    pub facts: Option<HostFacts>,
     pub free_disk: Bytes,
     pub instances: Vec<InstanceReport>,
+    /// Those that the last report had, and the host no longer has.
+    pub gone: Vec<InstanceId>,
     pub purged: Vec<InstanceId>,
     /// If the orders ask: every volume that it sees now, and what each took on disk when it was last measured.
     pub volumes: Option<BTreeMap<InstanceId, Option<Bytes>>>,
+    /// In place of `volumes`.
+    pub has_same_volumes: bool,
+    /// Why it did not do as `Orders::upgrade` says.
+    pub cannot_upgrade: Option<String>,
     pub journal: JournalBatch,
 }
 
 /// What stays the same while an agent runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct HostFacts {
+    #[serde(default)]
+    pub agent_version: String,
     pub address: SocketAddr,
     pub size: Acu,
     pub network: Bytes,
@@ -155,9 +197,13 @@ impl InstalledEngine {
         self.engine == engine && major.is_none_or(|major| self.major() == major)
     }
 
+    /// Greater for a later release.
+    pub fn numbers(&self) -> Vec<Option<u32>> {
+        self.version.split('.').map(|part| part.parse().ok()).collect()
+    }
+
     pub fn newest<'a>(installed: impl IntoIterator<Item = &'a Self>, engine: EngineKind) -> Option<&'a Self> {
-        let numbers = |it: &&Self| it.version.split('.').map(|part| part.parse::<u32>().ok()).collect::<Vec<_>>();
-        installed.into_iter().filter(|it| it.engine == engine).max_by_key(numbers)
+        installed.into_iter().filter(|it| it.engine == engine).max_by_key(|it| it.numbers())
     }
 }
 
@@ -185,6 +231,8 @@ words! {
 pub struct InstanceReport {
     pub instance: InstanceId,
     pub generation: i64,
+    /// As in its assignment.
+    pub epoch: i64,
     pub standing: Standing,
     /// The cause of `Refused` or `Restarting`. Under the intent `Send`, why the host has given that up.
     pub problem: Option<String>,
@@ -252,4 +300,22 @@ pub enum Fact {
 pub struct Receipt {
     /// Entries up to this one are stored, and the host may forget them.
     pub acknowledged: i64,
+    /// It has no report that these changes could be added to, and has taken in only the journal.
+    pub wants_whole: bool,
+    pub pace: Pace,
+}
+
+/// How often a host is to report. It is slower in a large fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pace {
+    /// The longest time between its reports.
+    pub heartbeat: Span,
+    /// The least time between two reports of an instance of which only measurements have changed.
+    pub figures: Span,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self { heartbeat: Span::seconds(1), figures: Span::default() }
+    }
 }

@@ -1,5 +1,6 @@
 //! How a cluster's instances reach each other, and their backups: through a port of their gateway, which is the only
-//! part that can reach a guest. Each message is one line of JSON, and after the answer the bytes are passed through.
+//! part that can reach a guest. Inside TLS, the caller sends a `Request` and gets an `Answer`, each one line of JSON.
+//! The gateway does the same with the instance's manager, and then passes the bytes through.
 
 use std::ops::RangeInclusive;
 
@@ -22,9 +23,9 @@ pub struct Request {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Want {
-    /// Its engine, to replicate from.
+    /// Its engine, to replicate from, by way of its instance manager.
     Engine,
-    /// Its instance manager, which gets the request too, and answers each `Knock` with a `Pulse`.
+    /// Its instance manager, which answers each `Knock` with a `Pulse`.
     Pulses,
     /// Likewise, for a copy of its data. Only this wakes it.
     Snapshot,

@@ -153,7 +153,10 @@ mod tests {
             ("acu.cpu=nan", "acu.cpu must be"),
             ("fleet.hot_threshold=0.999", "fleet.critical_threshold must be 0.999 to 1"),
             ("host.acu=1.2", "host.acu must be"),
-            ("host.address=10.0.0.1", "network.allow_plain_text"),
+            ("host.address=0.0.0.0", "host.address must be an address that gateways can connect to"),
+            ("store.url=postgres://me:hunter2@db/fleet", "store.url must hold no password; put that in a file"),
+            ("store.url=postgres://db/fleet?password=hunter2", "store.url must hold no password"),
+            ("api.certificate=/etc/api.pem", "api.key must be set together with api.certificate"),
             ("endpoints.default.last_port=10", "endpoints.default.last_port must be"),
             ("scaling", "KEY=VALUE"),
         ];

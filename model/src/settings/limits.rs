@@ -1,7 +1,6 @@
 //! The values that each setting may take.
 
 use std::fmt::Display;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use super::{GUESTS_PREFIX, LEAST_STORAGE, ProviderKind, Settings, SizingMode};
@@ -19,6 +18,10 @@ fn within<T: PartialOrd + Display>(key: &str, value: T, lowest: T, highest: T) -
 
 fn is_plain(text: &str, punctuation: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+fn first_broken<const N: usize>(rules: [(&str, bool, &str); N]) -> Result<(), FieldError> {
+    rules.into_iter().find(|(_, holds, _)| !holds).map_or(Ok(()), |(key, _, rule)| Err(FieldError::new(key, rule)))
 }
 
 impl Settings {
@@ -49,7 +52,13 @@ impl Settings {
             ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
             ("retention.events", self.retention.events, hour, decade),
             ("retention.usage", self.retention.usage, hour, decade),
+            ("retention.audit", self.retention.audit, hour, decade),
+            ("recovery.lost_after", self.recovery.lost_after, second, Span::days(7)),
+            ("recovery.fence_deadline", self.recovery.fence_deadline, second, hour),
+            ("store.lease", self.store.lease, Span::seconds(2), Span::seconds(300)),
+            ("network.certificate_life", self.network.certificate_life, Span::seconds(10), Span::days(400)),
             ("gateway.hold_deadline", self.gateway.hold_deadline, second, hour),
+            ("gateway.drain_deadline", self.gateway.drain_deadline, Span::default(), Span::days(7)),
         ];
         spans.into_iter().try_for_each(|(key, value, lowest, highest)| within(key, value, lowest, highest))?;
 
@@ -67,6 +76,7 @@ impl Settings {
         within("fleet.hot_threshold", self.fleet.hot_threshold, 0.1, 1.0)?;
         within("fleet.critical_threshold", self.fleet.critical_threshold, self.fleet.hot_threshold, 1.0)?;
         within("moves.per_host", self.moves.per_host, 1, 100)?;
+        within("moves.disruption_budget", self.moves.disruption_budget, 1, 100_000)?;
         within("gateway.max_held", self.gateway.max_held, 1, 100_000)?;
         if let Some(acu) = self.host.acu {
             Acu::on_step("host.acu", acu.as_f64(), Acu::whole(1), Acu::whole(100_000))?;
@@ -74,15 +84,48 @@ impl Settings {
         if let Some(uid) = self.host.first_uid {
             within("host.first_uid", uid, 1000, 2_000_000_000)?;
         }
-        self.check_listener("host.address", self.host.address)?;
-        self.check_listener("gateway.bind", self.gateway.bind)?;
+        if self.host.cgroup.as_ref().is_some_and(|name| name.starts_with('.') || !is_plain(name, "-_.@")) {
+            return Err(FieldError::new("host.cgroup", "must be a name, such as tidepool-instances.service"));
+        }
         if self.host.address.is_unspecified() {
             return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
         }
+        self.check_control()?;
         self.check_storage()?;
         self.check_fleet_size()?;
         self.check_guests()?;
         self.check_endpoints()
+    }
+
+    fn check_control(&self) -> Result<(), FieldError> {
+        let Self { recovery, api, store, .. } = self;
+        within("recovery.instances_per_minute", recovery.instances_per_minute, 1, 1_000_000)?;
+        within("recovery.most_silent", recovery.most_silent, 0.0, 1.0)?;
+        within("recovery.failures_per_pairing", recovery.failures_per_pairing, 1, 1000)?;
+        within("api.requests_per_second", api.requests_per_second, 1, 1_000_000)?;
+        within("api.instance_series", api.instance_series, 0, 100_000)?;
+        let names_a_program = |words: &Vec<String>| words.first().is_some_and(|program| !program.is_empty());
+        let is_postgres = |url: &String| url.starts_with("postgres://") || url.starts_with("postgresql://");
+        let has_password = |url: &String| {
+            let login = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
+            login.is_some_and(|(login, _)| login.contains(':')) || url.contains("password=")
+        };
+        let rules = [
+            (
+                "recovery.fence_command",
+                recovery.fence_command.as_ref().is_none_or(names_a_program),
+                "must be a list of a program and its arguments",
+            ),
+            ("api.names", api.names.iter().all(|it| is_plain(it, ".-:")), "must be host names or IP addresses"),
+            ("api.key", api.key.is_some() == api.certificate.is_some(), "must be set together with api.certificate"),
+            ("store.url", store.url.as_ref().is_none_or(is_postgres), "must begin with postgres://"),
+            (
+                "store.url",
+                !store.url.as_ref().is_some_and(has_password),
+                "must hold no password; put that in a file, and name it in store.password_file",
+            ),
+        ];
+        first_broken(rules)
     }
 
     fn check_storage(&self) -> Result<(), FieldError> {
@@ -104,7 +147,7 @@ impl Settings {
             ("backups.s3_region", is_plain(&backups.s3_region, "-"), "must be a region, such as eu-west-1"),
             ("backups.s3_credentials", backups.s3_credentials.is_some(), "must be set, for backups.s3_url"),
         ];
-        rules.into_iter().find(|(_, holds, _)| !holds).map_or(Ok(()), |(key, _, rule)| Err(FieldError::new(key, rule)))
+        first_broken(rules)
     }
 
     fn check_fleet_size(&self) -> Result<(), FieldError> {
@@ -119,7 +162,7 @@ impl Settings {
         if size.provider != Some(ProviderKind::Ec2) {
             return Ok(());
         }
-        let is_url = |url: &String, scheme| url.strip_prefix(scheme).is_some_and(|rest| is_plain(rest, "-_.:/[]"));
+        let is_url = |url: &str, scheme| url.strip_prefix(scheme).is_some_and(|rest| is_plain(rest, "-_.:/[]"));
         let is_name = |name: &String| is_plain(name, "-_./()");
         let rules = [
             ("ec2.region", ec2.region.as_ref().is_some_and(|it| is_plain(it, "-")), "a region, such as eu-west-1"),
@@ -140,8 +183,8 @@ impl Settings {
             ),
             (
                 "ec2.join_url",
-                ec2.join_url.as_ref().is_some_and(|it| is_url(it, "http://")),
-                "the fleet manager's http:// URL, as new hosts reach it",
+                ec2.join_url.as_ref().is_some_and(|urls| urls.split(',').all(|it| is_url(it, "https://"))),
+                "each fleet manager's https:// URL as new hosts reach it, with commas between",
             ),
             (
                 "ec2.host_dir",
@@ -194,17 +237,5 @@ impl Settings {
             }
         }
         Ok(())
-    }
-
-    /// Tokens and SQL travel unencrypted, so leaving loopback must be a choice.
-    pub fn check_listener(&self, name: &str, address: IpAddr) -> Result<(), FieldError> {
-        if address.is_loopback() || self.network.allow_plain_text {
-            return Ok(());
-        }
-        let rule = format!(
-            "({address}) is not a loopback address, and traffic is not encrypted; \
-             on a network that you trust, set network.allow_plain_text = true"
-        );
-        Err(FieldError::new(name, rule))
     }
 }

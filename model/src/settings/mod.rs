@@ -22,11 +22,13 @@ pub struct Settings {
     pub fleet_size: FleetSize,
     pub ec2: Ec2,
     pub moves: Moves,
+    pub recovery: Recovery,
     pub readers: Readers,
     pub storage: Storage,
     pub backups: Backups,
     pub retention: Retention,
     pub store: Store,
+    pub api: Api,
     /// Gateway groups, by name.
     pub endpoints: BTreeMap<String, EndpointGroup>,
     pub gateway: Gateway,
@@ -47,11 +49,13 @@ impl Default for Settings {
             fleet_size: FleetSize::default(),
             ec2: Ec2::default(),
             moves: Moves::default(),
+            recovery: Recovery::default(),
             readers: Readers::default(),
             storage: Storage::default(),
             backups: Backups::default(),
             retention: Retention::default(),
             store: Store::default(),
+            api: Api::default(),
             endpoints: BTreeMap::from([(DEFAULT_GROUP.to_owned(), EndpointGroup::default())]),
             gateway: Gateway::default(),
             host: Host::default(),
@@ -151,12 +155,22 @@ table!(Ec2 {
 table!(Moves {
     cooldown: Span = Span::seconds(300),
     per_host: u32 = 1,
+    disruption_budget: u32 = 10,
     session_grace: Span = Span::seconds(1),
     reserve_deadline: Span = Span::seconds(15),
     copy_deadline: Span = Span::seconds(900),
     longest_freeze: Span = Span(Duration::from_millis(300)),
     stop_deadline: Span = Span::seconds(120),
     start_deadline: Span = Span::seconds(300),
+});
+
+table!(Recovery {
+    lost_after: Span = Span::seconds(60),
+    fence_command: Option<Vec<String>> = None,
+    fence_deadline: Span = Span::seconds(60),
+    instances_per_minute: u32 = 120,
+    most_silent: f64 = 0.3,
+    failures_per_pairing: u32 = 4,
 });
 
 table!(Readers {
@@ -184,10 +198,21 @@ table!(Retention {
     deleted_volumes: Span = Span::days(7),
     events: Span = Span::days(30),
     usage: Span = Span::days(400),
+    audit: Span = Span::days(400),
 });
 
 table!(Store {
     url: Option<String> = None,
+    password_file: Option<PathBuf> = None,
+    lease: Span = Span::seconds(4),
+});
+
+table!(Api {
+    names: Vec<String> = Vec::new(),
+    certificate: Option<PathBuf> = None,
+    key: Option<PathBuf> = None,
+    requests_per_second: u32 = 200,
+    instance_series: usize = 1000,
 });
 
 table!(EndpointGroup {
@@ -202,6 +227,7 @@ table!(Gateway {
     hold_deadline: Span = Span::seconds(30),
     max_held: usize = 1000,
     switchboard_port: u16 = 0,
+    drain_deadline: Span = Span::seconds(3600),
 });
 
 words! {
@@ -224,6 +250,7 @@ table!(Host {
     move_bandwidth: Bytes = Bytes::mib(600),
     overhead: Bytes = Bytes::gib(1),
     first_uid: Option<u32> = None,
+    cgroup: Option<String> = None,
 });
 
 table!(Engines {
@@ -250,6 +277,7 @@ table!(Qemu {
 
 table!(Network {
     allow_plain_text: bool = false,
+    certificate_life: Span = Span::days(30),
     guests: Ipv4Addr = Ipv4Addr::new(10, 192, 0, 0),
     address: Option<Ipv4Addr> = None,
     namespace: Option<PathBuf> = None,

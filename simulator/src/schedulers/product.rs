@@ -105,6 +105,7 @@ impl Product {
             moves: earlier.saturating_add(u32::try_from(lately).unwrap_or_default()),
             moved_at: travels.completed_at.last().map(|at| self.start + *at).or(template.moved_at),
             move_failed_at: travels.failed_at.map(|at| self.start + at),
+            shunned: Vec::new(),
             ..template.clone()
         }
     }

@@ -1,7 +1,11 @@
 //! The REST API as a script sees it: plain JSON, without the product's own types.
 
-use reqwest::blocking::{Client, RequestBuilder};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use reqwest::blocking::{Client, ClientBuilder, RequestBuilder};
 use serde_json::{Value, json};
+use tidepool_platform::trust::{Trusted, api_client};
 
 use super::{Database, MariaDb, until};
 
@@ -38,7 +42,17 @@ impl Reply {
 
 impl Api {
     pub fn new(url: &str, token: &str) -> Self {
-        let client = Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+        Self::with_client(url, token, api_client(Trusted::Nobody).unwrap())
+    }
+
+    /// For an `https://` URL. `authority` is a file in PEM, such as the fleet's authority.pem.
+    pub fn trusting(url: &str, token: &str, authority: &Path) -> Self {
+        let authority = std::fs::read_to_string(authority).unwrap();
+        Self::with_client(url, token, api_client(Trusted::Authorities(&authority)).unwrap())
+    }
+
+    pub fn with_client(url: &str, token: &str, client: ClientBuilder) -> Self {
+        let client = client.no_proxy().pool_max_idle_per_host(0).build().unwrap();
         Self { url: url.to_owned(), token: token.to_owned(), client }
     }
 
@@ -69,6 +83,15 @@ impl Api {
 
     pub fn call(&self, route: &str, body: Value) -> Reply {
         Self::send(self.request(route).json(&body))
+    }
+
+    /// Each route of the OpenAPI document, like `GET /v1/hosts/{id}`.
+    pub fn routes(&self) -> BTreeSet<String> {
+        let document = self.get("/openapi.json");
+        let of_path = |(path, methods): (&String, &Value)| -> Vec<_> {
+            methods.as_object().unwrap().keys().map(|method| format!("{} {path}", method.to_uppercase())).collect()
+        };
+        document["paths"].as_object().unwrap().iter().flat_map(of_path).collect()
     }
 
     /// Waits out a fleet manager that is restarting.
@@ -143,6 +166,33 @@ impl Api {
     pub fn wait_for_capacity(&self, database: &Database, acu: f64) -> Value {
         let settled = |it: &Value| it["state"] == "running" && it["capacity_acu"] == acu && it["reserved_acu"] == acu;
         self.wait_for_instance(database, &format!("{acu} ACU"), settled)
+    }
+
+    /// `request` is like `{"role": "planner"}`. Gives the whole answer, with its `id` and `token`.
+    #[track_caller]
+    pub fn create_token(&self, request: Value) -> Value {
+        self.call("POST /v1/tokens", request).ok()
+    }
+
+    /// `verb` is like `drain`.
+    pub fn on_host(&self, id: &str, verb: &str) -> Reply {
+        self.call(&format!("POST /v1/hosts/{id}/{verb}"), json!({}))
+    }
+
+    #[track_caller]
+    pub fn wait_for_host(&self, id: &str, state: &str) -> Value {
+        let look = || serde_json::from_str(&self.fetch(&format!("/v1/hosts/{id}")).text).unwrap_or_default();
+        until(&format!("{id} to be {state}"), look, |host: &Value| host["state"] == state)
+    }
+
+    /// Those of every group.
+    pub fn gateways(&self) -> Vec<Value> {
+        self.items("/v1/gateways").iter().flat_map(|group| group["gateways"].as_array().unwrap().clone()).collect()
+    }
+
+    /// The whole fleet's, oldest first.
+    pub fn fleet_events(&self, kind: &str) -> Vec<Value> {
+        self.items("/v1/events?limit=1000").into_iter().rev().filter(|event| event["kind"] == kind).collect()
     }
 
     /// The policy would spread what `create` makes.

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Api, Daemon, Database, Pid, Postgres, eventually, given, scratch_dir, until};
+use super::{Api, Daemon, Database, Pid, Postgres, Site, eventually, given, scratch_dir, until};
 
 /// Small enough that several loaded fleets fit on two cores.
 pub const SMALL_ACU: &str =
@@ -19,6 +19,7 @@ pub const SMALL_ACU: &str =
 pub fn tidepool(words: &str) -> Command {
     let mut command = Command::new(super::program_in_guest().unwrap_or(env!("CARGO_BIN_EXE_tidepool").into()));
     command.args(words.split_whitespace()).env_remove("TIDEPOOL_URL").env_remove("TIDEPOOL_TOKEN");
+    command.env_remove("TIDEPOOL_CA");
     command
 }
 
@@ -49,6 +50,15 @@ impl Fleet {
 
     pub fn scratch(&self) -> &Path {
         self.scratch.path()
+    }
+
+    /// For parts that join it by hand. They must be dropped before the fleet.
+    pub fn site(&self) -> Site {
+        Site { api: self.api.clone(), urls: self.api.url.replacen("http:", "https:", 1), root: self.scratch().into() }
+    }
+
+    pub fn authority(&self) -> PathBuf {
+        self.dir.join("fleet-manager/authority.pem")
     }
 
     pub fn has_cgroups(&self) -> bool {

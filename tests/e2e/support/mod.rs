@@ -3,7 +3,9 @@ mod cluster;
 mod fleet;
 mod machine;
 mod moto;
+mod parts;
 mod sql;
+mod state_server;
 mod tools;
 mod traffic;
 
@@ -12,9 +14,11 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
 pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
-pub use machine::{Daemon, Frozen, Pid, bytes_read, disk_limit, given, has_root, scratch_dir};
+pub use machine::{Daemon, Frozen, NOBODY, Pid, Port, bytes_read, disk_limit, given, has_root, scratch_dir};
 pub use moto::Moto;
+pub use parts::{Manager, Part, Site};
 pub use sql::{Database, Session};
+pub use state_server::StateServer;
 pub use tidepool_model::EngineKind;
 pub use tidepool_model::EngineKind::{MariaDb, Postgres};
 pub use tools::{complaint_of, output_of};

@@ -61,11 +61,11 @@ impl Rig {
              region = '{}'
              launch_template = 'hosts'
              subnets = ['{first}', '{second}']
-             join_url = '{}'
+             join_url = 'https://127.0.0.1:1,{}'
              host_dir = '{}/machine'
              endpoint = '{}'",
             moto::REGION,
-            self.api.url,
+            self.api.url.replace("http:", "https:"),
             dir.display(),
             self.script.url
         );
@@ -81,7 +81,7 @@ impl Rig {
         command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").env("HOME", dir);
         command.env("AWS_ACCESS_KEY_ID", "test").env("AWS_SECRET_ACCESS_KEY", "test");
         self.manager = Some(Daemon::start(&mut command, &dir.join("manager.log"), Signal::SIGKILL));
-        self.api.fetch("/healthz");
+        until("it to lead", || self.api.fetch("/readyz").status, |status| *status == 200);
         self.api.token = fs::read_to_string(dir.join("manager/operator.token")).unwrap().trim().to_owned();
     }
 
@@ -113,9 +113,14 @@ impl Rig {
         let joined =
             Command::new("sh").args(["-c", boot]).current_dir(dir).env_clear().env("PATH", &path).output().unwrap();
         assert!(joined.status.success(), "{joined:?}");
-        assert_eq!(dir.join("machine/fleet.token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+        assert_eq!(dir.join("machine/join.token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 
         let unit = fs::read_to_string(dir.join(String::from_utf8(joined.stdout).unwrap().trim())).unwrap();
+        // Only systemd would make that unit's cgroup. tests/machines runs an agent in one.
+        let required = unit.lines().find_map(|line| line.strip_prefix("Requires=")).unwrap();
+        assert!(fs::read_to_string(dir.join(required)).unwrap().contains("Delegate=yes"));
+        let (before, after) = unit.split_once(&format!("--set host.cgroup={required}")).unwrap();
+        let unit = [before, after].concat();
         let mut words = unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap().split_whitespace();
         let mut agent = Command::new(words.next().unwrap());
         Daemon::start(agent.args(words).env_clear().env("PATH", path), &dir.join("agent.log"), Signal::SIGUSR1)

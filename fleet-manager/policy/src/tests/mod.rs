@@ -1,6 +1,7 @@
 mod kin;
 mod large_fleets;
 mod outlook;
+mod restraint;
 mod size;
 
 use std::collections::BTreeSet;
@@ -75,6 +76,7 @@ fn instance(name: &str, on: Option<usize>, acu: u32) -> Instance {
         moves: 0,
         moved_at: None,
         move_failed_at: None,
+        shunned: Vec::new(),
     }
 }
 

@@ -53,7 +53,7 @@ impl QemuDriver {
 
     fn boot(&self, assignment: &Assignment, rules: &Rules, capacity: Acu, bounds: Bounds) -> io::Result<Monitor> {
         let (instance, address) = (&assignment.instance, self.guest_address(assignment));
-        let engine = release(&self.image.engines, assignment.engine, assignment.version.as_deref())?;
+        let engine = release(&self.image.engines, |it| it, assignment.engine, assignment.version.as_deref())?;
         let installation = Installation { engine: engine.clone(), server: guest::server(engine) };
         let disk = self.site.volumes.path(instance).join(DISK_FILE);
         if !fs::exists(&disk)? {
@@ -111,7 +111,7 @@ impl QemuDriver {
         self.bound_memory(&launch, launch.machine.plugged_for(bounds.reserved))?;
         self.bound_rates(&launch, bounds)?;
         chown(launch.volume.join(DISK_FILE), Some(launch.uid), Some(launch.uid)).doing("give QEMU its disk")?;
-        vm.spawn(&self.site.program, &self.overlay.namespace)
+        vm.spawn(self.site.program(), &self.overlay.namespace)
     }
 }
 

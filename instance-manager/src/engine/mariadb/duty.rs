@@ -1,6 +1,7 @@
 //! MariaDB as a writer or a reader: row-based replication by GTID, semi-synchronous if the charter says so.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::{fs, io};
 
 use mysql::Row;
@@ -12,7 +13,7 @@ use tidepool_platform::{lock, stored};
 use super::session::AdminSession;
 use crate::board::Terms;
 use crate::engine::{DATA_DIR, Session, Upheaval, max_connections};
-use crate::volume::{self, REPLICA_USER};
+use crate::volume::{self, ADMIN_USER, REPLICA_USER};
 
 pub(super) const OPTIONS: &[&str] = &[
     // It takes up its duty only once it is told which that is.
@@ -38,8 +39,9 @@ pub(super) const OPTIONS: &[&str] = &[
     "--rpl-semi-sync-slave-kill-conn-timeout=1",
 ];
 
-pub(super) const TENANTS_SESSIONS: &str = "USER NOT IN ('tidepool_admin', 'tidepool_replica', 'system user')";
-const READERS_SESSIONS: &str = "USER = 'tidepool_replica'";
+pub(super) static TENANTS_SESSIONS: LazyLock<String> =
+    LazyLock::new(|| format!("USER NOT IN ('{ADMIN_USER}', '{REPLICA_USER}', 'system user')"));
+static READERS_SESSIONS: LazyLock<String> = LazyLock::new(|| format!("USER = '{REPLICA_USER}'"));
 /// Where a copy stands in its writer's log. The name depends on the release.
 const COPYS_POSITION: [&str; 2] = ["xtrabackup_binlog_info", "mariadb_backup_binlog_info"];
 /// The writer no longer has what the reader needs, or never had what the reader has.
@@ -66,23 +68,47 @@ impl Replication {
 }
 
 impl AdminSession<'_> {
-    pub(super) fn apply(&mut self, terms: &Terms) -> io::Result<()> {
+    pub(super) fn do_duty(&mut self, terms: &Terms) -> io::Result<Result<Progress, Upheaval>> {
+        let status = (terms.charter.duty == Duty::Follow).then(|| self.replication()).transpose()?;
+        if let Some(status) = &status
+            && self.would_discard_commits(status)?
+        {
+            return Ok(Err(Upheaval::Restart("its replication has stopped".into())));
+        }
+        let has_new_secret = self.applied.as_ref().is_some_and(|before| before.charter.secret != terms.charter.secret);
+        if has_new_secret && terms.charter.duty == Duty::Follow {
+            // This discards what was received, which a restart makes known. `follow` then logs in afresh.
+            self.execute("STOP SLAVE").and_then(|()| self.execute("RESET SLAVE ALL"))?;
+            return Ok(Err(Upheaval::Restart("its cluster's secret has changed".into())));
+        }
+        let has_new_charter = self.apply(terms)?;
+        let status = match status {
+            Some(status) if !has_new_charter => status,
+            _ if terms.charter.duty == Duty::Write => Replication(None),
+            _ => self.replication()?,
+        };
+        self.progress(terms.charter.duty, &status)
+    }
+
+    /// Says whether it took up a charter. Nothing else here starts or stops replication.
+    fn apply(&mut self, terms: &Terms) -> io::Result<bool> {
         let before = self.applied.take();
         if before.as_ref().is_none_or(|before| before.max != terms.max) {
             self.execute(&format!("SET GLOBAL max_user_connections = {}", max_connections(self.board, terms)))?;
         }
-        if before.is_none_or(|before| before.charter != terms.charter) {
+        let has_new_charter = before.is_none_or(|before| before.charter != terms.charter);
+        if has_new_charter {
             self.take_up(terms)?;
         }
         if terms.is_full || terms.is_yielding() {
-            self.end_sessions(TENANTS_SESSIONS)?;
+            self.end_sessions(&TENANTS_SESSIONS)?;
         }
         if terms.charter.synchronous && terms.charter.duty == Duty::Write {
             self.release_replicated_commits()?;
         }
         self.purge_log(terms.kept_log())?;
         self.applied = Some(terms.clone());
-        Ok(())
+        Ok(has_new_charter)
     }
 
     fn take_up(&mut self, terms: &Terms) -> io::Result<()> {
@@ -99,6 +125,7 @@ impl AdminSession<'_> {
         if volume::write_identity(plan, &charter.identity)? {
             self.execute("FLUSH SSL")?;
         }
+        self.require_tls(charter)?;
         let replication = self.replication()?;
         match charter.duty {
             Duty::Write => {
@@ -117,9 +144,9 @@ impl AdminSession<'_> {
     /// Sessions go first, since the switch waits for their statements and their locks.
     fn stop_writing(&mut self) -> io::Result<()> {
         if self.number("SELECT CAST(@@read_only AS CHAR) IN ('0', 'OFF')")? == 1 {
-            self.end_sessions(TENANTS_SESSIONS)?;
+            self.end_sessions(&TENANTS_SESSIONS)?;
             self.execute("SET GLOBAL read_only = ON")?;
-            self.end_sessions(TENANTS_SESSIONS)?;
+            self.end_sessions(&TENANTS_SESSIONS)?;
         }
         Ok(())
     }
@@ -130,7 +157,7 @@ impl AdminSession<'_> {
         }
         self.execute(&format!("SET GLOBAL rpl_semi_sync_master_enabled = {}", u8::from(wanted)))?;
         // A reader is asked for acknowledgements only if it connects afterwards.
-        if wanted { self.end_sessions(READERS_SESSIONS) } else { Ok(()) }
+        if wanted { self.end_sessions(&READERS_SESSIONS) } else { Ok(()) }
     }
 
     /// An acknowledgement that is lost with its connection is never sent again, and its commit would hold up all others
@@ -175,6 +202,18 @@ impl AdminSession<'_> {
              GRANT REPLICATION SLAVE ON *.* TO '{REPLICA_USER}'@'%' IDENTIFIED BY '{}'",
             charter.secret
         ))
+    }
+
+    /// Of the tenant alone: `require_secure_transport` would refuse the readers too, who come by way of this manager.
+    fn require_tls(&mut self, Charter { account, requires_tls, .. }: &Charter) -> io::Result<()> {
+        volume::plain(&account.username)?;
+        let user = format!("'{}'@'%'", account.username);
+        let definition = self.connection.query_first(format!("SHOW CREATE USER {user}")).map_err(io::Error::other)?;
+        // A change would have to wait for a copy that is being made.
+        if definition.is_some_and(|it: String| it.contains(" REQUIRE SSL")) == *requires_tls {
+            return Ok(());
+        }
+        self.execute(&format!("ALTER USER {user} REQUIRE {}", if *requires_tls { "SSL" } else { "NONE" }))
     }
 
     /// Statements that are kept out of the log, and hold no semicolon but between them.
@@ -229,7 +268,7 @@ impl AdminSession<'_> {
         // A file stays while it is being sent. A reader that holds one back for this long has to give way.
         let is_held = self.last_purged.replace(files[0].0.clone()).is_some_and(|name| name == files[0].0);
         if is_held && files[..oldest_needed].iter().map(|(_, size)| size).sum::<u64>() > kept.0 {
-            self.end_sessions(READERS_SESSIONS)?;
+            self.end_sessions(&READERS_SESSIONS)?;
         }
         self.execute(&format!("PURGE BINARY LOGS TO '{}'", files[oldest_needed].0))
     }
@@ -244,16 +283,13 @@ impl AdminSession<'_> {
     }
 
     /// With both threads stopped, a start discards what was received. That must be known as a loss, as after a restart.
-    pub(super) fn would_discard_commits(&mut self) -> io::Result<bool> {
-        let status = self.replication()?;
+    fn would_discard_commits(&mut self, status: &Replication) -> io::Result<bool> {
         Ok(status.get("Slave_IO_Running") == "No"
             && !status.is_applying()
             && status.received() > self.last_number("gtid_slave_pos")?)
     }
 
-    pub(super) fn progress(&mut self, terms: &Terms) -> io::Result<Result<Progress, Upheaval>> {
-        let duty = terms.charter.duty;
-        let status = if duty == Duty::Write { Replication(None) } else { self.replication()? };
+    fn progress(&mut self, duty: Duty, status: &Replication) -> io::Result<Result<Progress, Upheaval>> {
         let is_receiving = status.get("Slave_IO_Running");
         if duty == Duty::Follow {
             if status.get("Last_IO_Errno") == CANNOT_BE_SERVED && is_receiving == "No" {
@@ -273,7 +309,7 @@ impl AdminSession<'_> {
         // A session's lock may hold the applier back, but not until the writer's commits or a failover wait for it.
         if status.get("Slave_IO_State").contains("relay log space") || (duty == Duty::Detach && !is_at_rest) {
             let is_locked_out = status.get("Slave_SQL_Running_State").contains(" lock");
-            is_locked_out.then(|| self.end_sessions(TENANTS_SESSIONS)).transpose()?;
+            is_locked_out.then(|| self.end_sessions(&TENANTS_SESSIONS)).transpose()?;
         }
         Ok(Ok(Progress {
             position,

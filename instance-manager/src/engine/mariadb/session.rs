@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use mysql::prelude::Queryable;
 use mysql::{Conn, OptsBuilder};
 use tidepool_model::Bytes;
-use tidepool_model::protocol::charter::{Duty, Progress};
+use tidepool_model::protocol::charter::Progress;
 use tidepool_platform::secret;
 use tidepool_platform::state_dir::with_short_path;
 use tidepool_sizing::{CacheStep, EngineSample};
@@ -133,9 +133,9 @@ impl Session for AdminSession<'_> {
         self.cached = pages("Innodb_buffer_pool_pages_data")?;
         // Neither this session nor a reader's is the tenant's, and nor is a copy's.
         let mut connections = number("Threads_connected")?.saturating_sub(1 + number("Slaves_connected")?);
-        if connections > 0 && self.board.terms().is_being_copied {
-            connections =
-                self.number(&format!("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE {TENANTS_SESSIONS}"))?;
+        if connections > 0 && self.board.is_being_copied() {
+            let count = format!("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE {}", *TENANTS_SESSIONS);
+            connections = self.number(&count)?;
         }
         Ok(EngineSample {
             own_thread: self.thread,
@@ -184,11 +184,7 @@ impl Session for AdminSession<'_> {
     }
 
     fn attend(&mut self, terms: &Terms) -> io::Result<Result<Progress, Upheaval>> {
-        if terms.charter.duty == Duty::Follow && self.would_discard_commits()? {
-            return Ok(Err(Upheaval::Restart("its replication has stopped".into())));
-        }
-        self.apply(terms)?;
-        self.progress(terms)
+        self.do_duty(terms)
     }
 
     fn position(&mut self) -> io::Result<u64> {

@@ -54,13 +54,14 @@ pub(super) fn connections(board: &Board, terms: &Terms) -> u64 {
 /// Says whether anything changed.
 pub(super) fn write(board: &Board, terms: &Terms, cache: Bytes) -> io::Result<bool> {
     let plan = &board.plan;
+    let tenants = if terms.charter.requires_tls { "hostssl" } else { "host" };
     // Only the engine's own user can reach the socket.
     let access = format!(
         "local all {ADMIN_USER} trust
          local replication {ADMIN_USER} trust
          host replication {REPLICA_USER} all scram-sha-256
          host all {ADMIN_USER},{REPLICA_USER} all reject
-         host all all all scram-sha-256\n"
+         {tenants} all all all scram-sha-256\n"
     );
     let main =
         [FIXED, &fixed_paths(terms), &for_capacity(plan.acu, terms.capacity, cache), &for_charter(terms)?].concat();

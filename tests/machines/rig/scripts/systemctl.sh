@@ -1,0 +1,2 @@
+#!/bin/sh
+exec /run/rig/ask.sh "$(hostname)" systemctl "$@"
