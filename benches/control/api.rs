@@ -26,8 +26,7 @@ impl Api {
     pub fn new(url: &str, authority: &[u8], token: &str) -> Result<Self> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_slice(authority)?)?;
-        #[expect(deprecated, reason = "it is the one that Tidepool is built with")]
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let tls = ClientConfig::builder_with_provider(tidepool_platform::trust::provider());
         let tls = tls.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth();
         let builder = Client::builder().no_proxy().tls_backend_preconfigured(tls);
         let client = builder.timeout(DEADLINE).pool_idle_timeout(LONGEST_IDLE).build()?;

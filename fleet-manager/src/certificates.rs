@@ -144,8 +144,7 @@ mod tests {
         let (mut roots, leaf) = (rustls::RootCertStore::empty(), parse(&leaf.leaf));
         roots.add(parse(&authority.authority)).unwrap();
         let leaf = rustls::server::ParsedCertificate::try_from(&leaf).unwrap();
-        #[expect(deprecated, reason = "only its signatures are used")]
-        let algorithms = rustls::crypto::ring::default_provider().signature_verification_algorithms.all;
+        let algorithms = tidepool_platform::trust::provider().signature_verification_algorithms.all;
         verify_chain(&leaf, &roots, &[], UnixTime::now(), algorithms).is_ok()
             && rustls::client::verify_server_name(&leaf, &host.try_into().unwrap()).is_ok()
     }

@@ -9,7 +9,8 @@ use tidepool_model::api::{TokenRole, UsageSpan};
 use tidepool_model::{InstanceId, Timestamp, TokenId};
 use tidepool_platform::{now, secret};
 use tidepool_policy::Peaks;
-use tokio::task::JoinSet;
+use tokio::runtime::Handle;
+use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use crate::control::Control;
@@ -40,10 +41,12 @@ impl From<sqlx::Error> for Unfit {
 }
 
 pub async fn begin(replica: &Arc<Replica>, term: i64) -> Result<Arc<Manager>, Unfit> {
-    // In tasks of their own, since reading a large fleet takes about as long as the lease lasts.
+    // Reading a large fleet takes about as long as the lease lasts.
     let mut holding = JoinSet::new();
     holding.spawn(hold_lease(replica.clone(), term));
-    let control = tokio::spawn(read(replica.clone(), term)).await.map_err(|_| sqlx::Error::WorkerCrashed)??;
+    // On a thread of its own, or each few rows would wait behind thousands of parts that are connecting.
+    let (runtime, reading) = (Handle::current(), read(replica.clone(), term));
+    let control = spawn_blocking(move || runtime.block_on(reading)).await.map_err(|_| sqlx::Error::WorkerCrashed)??;
     drop(holding);
     let manager = Arc::new(Manager::new(replica.clone(), control));
     certificates::renew_misnamed(&manager).await?;

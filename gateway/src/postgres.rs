@@ -175,10 +175,9 @@ async fn answer(
     client.shutdown().await
 }
 
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, and only refusals and cancels pass here")]
 fn acceptor(identity: &TlsIdentity) -> Result<TlsAcceptor, Box<dyn std::error::Error>> {
     let chain = CertificateDer::pem_slice_iter(identity.certificate.as_bytes()).collect::<Result<_, _>>()?;
-    let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+    let mut config = ServerConfig::builder_with_provider(tidepool_platform::trust::provider())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?)?;

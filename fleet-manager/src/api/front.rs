@@ -26,8 +26,9 @@ use crate::store::lease;
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("tidepool-forwarded-for");
 const LEADER_DEADLINE: Duration = Duration::from_secs(10);
 const ANSWER_DEADLINE: Duration = Duration::from_secs(300);
-/// Less than a part waits for an answer.
-const HELD_WHILE_BEGINNING: Duration = Duration::from_secs(2);
+/// Less than a part waits for an answer: where there are several fleet managers, and where there is one.
+const HELD_AMONG_SEVERAL: Duration = Duration::from_secs(2);
+const HELD_ALONE: Duration = Duration::from_secs(7);
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub fn front(replica: Arc<Replica>) -> Router {
@@ -83,8 +84,9 @@ pub fn not_leader() -> Response {
 async fn dispatch(State(replica): State<Arc<Replica>>, request: Request) -> Response {
     // Parts that were turned away meanwhile would each connect again, and again, and starve the reading of the state.
     let has_begun = |role: &Role| !matches!(role, Role::Beginning);
+    let held = if replica.store.is_shared { HELD_AMONG_SEVERAL } else { HELD_ALONE };
     let is_beginning = !has_begun(&replica.role.borrow())
-        && timeout(HELD_WHILE_BEGINNING, replica.role.subscribe().wait_for(has_begun)).await.is_err();
+        && timeout(held, replica.role.subscribe().wait_for(has_begun)).await.is_err();
     if let Some(mut routes) = leaders_routes(&replica) {
         return routes.call(request).await.into_response();
     }

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use rusty_s3::{Credentials, S3Action, UrlStyle};
@@ -29,7 +28,6 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, and is the only provider that is built")]
     pub fn new(url: &str, region: &str, credentials: &Path, folder: &str) -> io::Result<Self> {
         let bad = || io::Error::other(format!("backups.s3_url: {url} is not like https://s3.example/bucket/prefix"));
         let segments: Vec<_> = url.split('/').filter(|segment| !segment.is_empty()).chain([folder]).collect();
@@ -39,7 +37,7 @@ impl Bucket {
         read_credentials(credentials)?;
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+            .unversioned_rustls_crypto_provider(tidepool_platform::trust::provider());
         // A signed URL is a secret, and goes to the endpoint alone.
         let config = Agent::config_builder().proxy(None).max_redirects(0).http_status_as_error(false);
         let config = config.timeout_connect(Some(CONNECT_DEADLINE)).timeout_global(Some(REQUEST_DEADLINE));

@@ -50,9 +50,10 @@ pub type Db = AnyConnection;
 pub const SQLITE_FILE: &str = "fleet.db";
 pub static SCHEMA: Migrator = sqlx::migrate!("../migrations");
 const ACQUIRE_DEADLINE: Duration = Duration::from_secs(10);
-/// A longer log has fewer checkpoints, each of which writes a page once however often it has changed.
+/// A longer log has fewer checkpoints, each of which writes a page once however often it has changed. A statement for many
+/// rows has a journal of its own, which would otherwise go to a file.
 const SQLITE_SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 4000; \
-    PRAGMA journal_size_limit = 67108864";
+    PRAGMA journal_size_limit = 67108864; PRAGMA temp_store = MEMORY";
 
 pub struct Store {
     pool: AnyPool,

@@ -52,14 +52,13 @@ async fn sending(mut stream: TcpStream, packet: &[u8]) -> TcpStream {
 }
 
 /// Gives the route an identity, and a client that verifies it.
-#[expect(deprecated, reason = "it is the provider that the gateway has")]
 async fn secure(rig: &mut Rig) -> TlsConnector {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
     rig.route.identity = Some(TlsIdentity { certificate: made.cert.pem(), key: made.signing_key.serialize_pem() });
     rig.publish().await;
     let mut roots = RootCertStore::empty();
     roots.add(made.cert.der().clone()).unwrap();
-    let config = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = ClientConfig::builder_with_provider(tidepool_platform::trust::provider());
     Arc::new(config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth())
         .into()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{ResolvesClientCert, Resumption, WebPkiServerVerifier};
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
@@ -20,9 +21,12 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
 /// Less than a listener waits for the next request, so that it is never the one to close.
 const LONGEST_IDLE: Duration = Duration::from_secs(40);
 
+/// It has no post-quantum key exchange.
 #[expect(deprecated, reason = "aws-lc-rs, which rustls prefers, would need cmake to build")]
-pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+pub fn provider() -> Arc<CryptoProvider> {
+    // Its own first choice, P-384, makes a handshake cost several times as much.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
 }
 
 pub(super) fn certificates(pem: &str) -> io::Result<Vec<CertificateDer<'static>>> {

@@ -12,8 +12,7 @@ mod tests;
 
 pub use api_client::{Trusted, api_client};
 pub use authority::Authority;
-pub(crate) use identity::provider;
-pub use identity::{Identity, Keys};
+pub use identity::{Identity, Keys, provider};
 pub use joining::{Membership, join_token, secret_of};
 use rustls::pki_types::ServerName;
 pub use serving::{Door, Peer, serve};

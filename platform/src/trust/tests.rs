@@ -254,3 +254,14 @@ async fn a_renewal_has_a_new_key_which_is_used_at_once_and_stored_once_that_is_p
     }
     assert!(matches!(&lock(&keys)[..], [_, joined, renewed] if joined != renewed));
 }
+
+#[tokio::test]
+async fn parts_agree_on_the_cheapest_key_exchange() {
+    let fleet = Fleet::new();
+    let url = listen(&fleet.part(Name::Manager), mirror()).await;
+    let stream = tokio::net::TcpStream::connect(url.trim_start_matches("https://")).await.unwrap();
+    let connector =
+        tokio_rustls::TlsConnector::from(Arc::new(fleet.part(Name::AnyHost).client_tls(Name::Manager).unwrap()));
+    let stream = connector.connect(Name::Manager.for_tls().unwrap(), stream).await.unwrap();
+    assert_eq!(stream.get_ref().1.negotiated_key_exchange_group().unwrap().name(), rustls::NamedGroup::X25519);
+}
