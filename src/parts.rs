@@ -12,6 +12,8 @@ use tidepool_model::settings::DEFAULT_GROUP;
 use tidepool_model::{GatewayId, HostId};
 use tidepool_platform::trust::Membership;
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::client::output;
 use crate::configuration::Sources;
@@ -187,5 +189,7 @@ fn start_logging() {
     let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false).log_internal_errors(false);
     // A guest's console is a terminal, and ends in a file.
     let colours = std::io::stderr().is_terminal() && std::env::var_os("TERM").is_some_and(|term| term != "linux");
-    logger.with_ansi(colours).with_writer(std::io::stderr).init();
+    // A library's details can hold a secret, such as a statement that sets a password.
+    let discreet = Targets::new().with_default(LevelFilter::INFO).with_target("tidepool", LevelFilter::TRACE);
+    logger.with_ansi(colours).with_writer(std::io::stderr).finish().with(discreet).init();
 }

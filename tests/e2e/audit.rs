@@ -1,6 +1,6 @@
 //! Every kind of change is made, with the fullest logs. Each is in the audit log, and no secret is where it can be read.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -27,6 +27,8 @@ struct Watch<'a> {
     fleet: &'a Fleet,
     routes_used: BTreeSet<String>,
     command_lines: BTreeSet<String>,
+    /// As each was last seen. An instance's go when it leaves its host.
+    logs: BTreeMap<String, String>,
     /// Each with the name of the field or the file that it was found in.
     secrets: BTreeSet<(String, String)>,
 }
@@ -77,6 +79,9 @@ impl Watch<'_> {
                 name @ ("sealing.key" | "operator.token" | "admin.secret") => {
                     self.secrets.insert((name.into(), text_of(&file).trim().into()));
                 }
+                name if name.contains(".log") => {
+                    self.logs.extend(Some((file.display().to_string(), text_of(&file))).filter(|it| !it.1.is_empty()));
+                }
                 _ => {}
             }
         }
@@ -90,8 +95,7 @@ impl Watch<'_> {
         let admin = if engine == Postgres { "" } else { "admin.secret " };
         let expected = format!("{admin}key operator.token password password_hash sealing.key secret token");
         assert_eq!(Vec::from_iter(kinds).join(" "), expected);
-        let logs = files_under(self.fleet.scratch()).into_iter().filter(|it| it.to_str().unwrap().contains(".log"));
-        let mut places: Vec<_> = logs.map(|log| (log.display().to_string(), text_of(&log))).collect();
+        let mut places = Vec::from_iter(self.logs.clone());
         assert!(places.iter().any(|(name, text)| name.ends_with("fleet-manager.log") && text.contains("DEBUG")));
         let lists = ["/v1/events?limit=1000", "/v1/audit?limit=1000", "/v1/tokens", "/v1/snapshot", "/metrics"];
         places.extend(lists.map(|path| (path.to_owned(), self.fleet.api.fetch(path).text)));
@@ -145,8 +149,8 @@ fn change_everything(engine: EngineKind) {
     let mut up = tidepool(&format!("up --hosts 3 --host-acu 4 {acu} {pace}"));
     up.env("TIDEPOOL_LOG", "debug");
     let fleet = Fleet::start_with(up, scratch_dir());
-    let mut watch =
-        Watch { fleet: &fleet, routes_used: BTreeSet::new(), command_lines: BTreeSet::new(), secrets: BTreeSet::new() };
+    let (routes_used, command_lines, logs, secrets) = Default::default();
+    let mut watch = Watch { fleet: &fleet, routes_used, command_lines, logs, secrets };
     watch.change("POST /v1/tenants", "", json!({"name": "acme"}));
     watch.change("PATCH /v1/tenants/{name}", "acme", json!({"quota_acu": 8}));
     let token = watch.change("POST /v1/tokens", "", json!({"role": "planner"}));

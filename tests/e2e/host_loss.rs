@@ -118,7 +118,9 @@ fn a_lost_hosts_instance_stays_until_the_fence_command_succeeds_and_the_host_ret
     writer.assert_nothing_lost();
     let kinds = ["host_lost", "host_fence_failed", "host_fenced", "instance_recovering"];
     assert_eq!(story(api, &kinds), kinds);
-    assert_eq!(story(api, &["host_suspect", "host_back"])[..2], ["host_suspect", "host_back"]);
+    // The next round tells of it.
+    let silence = until("its return to be told", || story(api, &["host_suspect", "host_back"]), |told| told.len() > 1);
+    assert_eq!(silence[..2], ["host_suspect", "host_back"]);
 }
 
 #[test]
