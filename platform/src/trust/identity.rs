@@ -24,9 +24,7 @@ const LONGEST_IDLE: Duration = Duration::from_secs(40);
 /// It has no post-quantum key exchange.
 #[expect(deprecated, reason = "aws-lc-rs, which rustls prefers, would need cmake to build")]
 pub fn provider() -> Arc<CryptoProvider> {
-    // Its own first choice, P-384, makes a handshake cost several times as much.
-    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
-    Arc::new(CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() })
+    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 pub(super) fn certificates(pem: &str) -> io::Result<Vec<CertificateDer<'static>>> {
@@ -121,7 +119,9 @@ impl Identity {
 }
 
 pub(super) fn parts_tls(verifier: Arc<dyn ServerCertVerifier>, keys: Option<Arc<Keys>>) -> io::Result<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(&[&rustls::version::TLS13]);
+    // It is as strong as the parts' keys. A listener takes P-384 whenever that is offered, at several times the cost.
+    let provider = Arc::new(CryptoProvider { kx_groups: vec![kx_group::X25519], ..Arc::unwrap_or_clone(provider()) });
+    let builder = ClientConfig::builder_with_provider(provider).with_protocol_versions(&[&rustls::version::TLS13]);
     let builder = builder.map_err(io::Error::other)?.dangerous().with_custom_certificate_verifier(verifier);
     let mut config = match keys {
         Some(keys) => builder.with_client_cert_resolver(keys),

@@ -26,7 +26,8 @@ pub use traffic::{Load, Writer};
 
 /// Far longer than anything takes. Tests do not time things; they only refuse to hang.
 fn deadline() -> Duration {
-    Duration::from_secs(if program_in_guest().is_some() { 600 } else { 90 })
+    let may_be_emulated = program_in_guest().is_some() || env!("CARGO_CRATE_NAME") == "guests";
+    Duration::from_secs(if may_be_emulated { 600 } else { 90 })
 }
 
 /// Set for a test that itself runs in a guest, where the binary is elsewhere and everything may be emulated.
