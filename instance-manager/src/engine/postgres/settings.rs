@@ -12,6 +12,8 @@ use crate::volume::{self, ADMIN_USER, CERTIFICATE, KEY, REPLICA_USER, SETTINGS_D
 pub(super) const MAIN_FILE: &str = "postgresql.conf";
 pub(super) const ACCESS_FILE: &str = "pg_hba.conf";
 pub(super) const NAMES_FILE: &str = "pg_ident.conf";
+/// Apart from the settings, since the engine logs each of those that changes.
+const PASSWORD_FILE: &str = "pgpass";
 const OWN_CONNECTIONS: u64 = 6;
 /// How much of the log a cluster without readers writes between checkpoints.
 const LONE_LOG: Bytes = Bytes::gib(1);
@@ -64,8 +66,11 @@ pub(super) fn write(board: &Board, terms: &Terms, cache: Bytes) -> io::Result<bo
          {tenants} all all all scram-sha-256\n"
     );
     let main =
-        [FIXED, &fixed_paths(terms), &for_capacity(plan.acu, terms.capacity, cache), &for_charter(terms)?].concat();
+        [FIXED, &fixed_paths(terms), &for_capacity(plan.acu, terms.capacity, cache), &for_charter(terms)].concat();
+    volume::plain(&terms.charter.secret)?;
+    let password = format!("*:*:*:{REPLICA_USER}:{}\n", terms.charter.secret.replace(':', "\\:"));
     Ok(volume::write_setting(plan, NAMES_FILE, "")?
+        | volume::write_setting(plan, PASSWORD_FILE, &password)?
         | volume::write_setting(plan, ACCESS_FILE, &access)?
         | volume::write_setting(plan, MAIN_FILE, &main)?
         | volume::write_identity(plan, &terms.charter.identity)?)
@@ -101,16 +106,16 @@ fn for_capacity(acu: AcuSize, capacity: Acu, cache: Bytes) -> String {
     )
 }
 
-fn for_charter(terms: &Terms) -> io::Result<String> {
+fn for_charter(terms: &Terms) -> String {
     let charter = &terms.charter;
-    volume::plain(&charter.secret)?;
     let log = if charter.kept_log == Bytes::ZERO { LONE_LOG } else { charter.kept_log };
     let source = format!(
-        "host=127.0.0.1 port={} user={REPLICA_USER} password={} sslmode=disable gssencmode=disable application_name={}",
-        terms.relay_port, charter.secret, charter.instance
+        "host=127.0.0.1 port={} user={REPLICA_USER} passfile=../{SETTINGS_DIR}/{PASSWORD_FILE} sslmode=disable \
+         gssencmode=disable application_name={}",
+        terms.relay_port, charter.instance
     );
     // No slot is kept for a reader, so that a dead one cannot fill the disk.
-    Ok(format!(
+    format!(
         "wal_keep_size = {}MB
          max_slot_wal_keep_size = {}MB
          max_wal_size = {}MB
@@ -123,7 +128,7 @@ fn for_charter(terms: &Terms) -> io::Result<String> {
         (charter.storage_limit.0 >> 10).min(i32::MAX as u64),
         if charter.synchronous { "ANY 1 (*)" } else { "" },
         if charter.duty == Duty::Follow { &source } else { "" },
-    ))
+    )
 }
 
 #[cfg(test)]
