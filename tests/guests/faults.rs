@@ -157,7 +157,8 @@ impl Drop for SetOnDrop<'_> {
 }
 
 fn survive(flags: &str, cases: impl IntoIterator<Item = (Moment, Fault)>) {
-    let Some(fleet) = guest_fleet(&format!("{FLAGS} {flags}")) else { return };
+    // It fails the same moves on purpose.
+    let Some(fleet) = guest_fleet(&format!("{FLAGS} --set recovery.failures_per_pairing=1000 {flags}")) else { return };
     let shop = fleet.api.running("shop", 1.5, 1.5);
     shop.fill(tidepool_model::Bytes::mib(8));
     let (writer, ended) = (Writer::start(&shop), AtomicBool::new(false));
