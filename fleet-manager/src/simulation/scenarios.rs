@@ -199,7 +199,7 @@ fn under_mass_silence_only_what_an_operator_fences_is_recovered() {
         world.pass(30 * SECOND);
         assert_eq!(world.times_of("recovery_resumed").len(), 1);
         assert!(matches!(homes(world), [3 | 4, 1, 1 | 3 | 4]), "{:?}", homes(world));
-        let wait = SECOND * world.settings.recovery.lost_after.as_secs() as Tick;
+        let wait = SECOND * Tick::try_from(world.settings.recovery.lost_after.as_secs()).unwrap();
         assert!(world.times_of("host_fenced")[1] >= world.times_of("recovery_resumed")[0] + wait - 1);
     });
 }
