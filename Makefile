@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build build-ec2 test test-quick test-full chaos lint bench-elastic bench-migrate bench-fleet bench-control
+.PHONY: demo build build-ec2 test test-quick test-full chaos lint bench-elastic bench-migrate bench-fleet bench-control bench-harvest
 
 demo:
 	scripts/setup.sh run
@@ -38,7 +38,7 @@ lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	shellcheck scripts/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh tests/machines/rig/scripts/*.sh
+	shellcheck scripts/*.sh examples/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh tests/machines/rig/scripts/*.sh
 
 bench-elastic:
 	scripts/setup.sh bench
@@ -55,3 +55,7 @@ bench-fleet:
 bench-control:
 	scripts/setup.sh run
 	$(CARGO) bench --locked --bench control -- $(ARGS)
+
+bench-harvest:
+	scripts/setup.sh bench
+	$(CARGO) bench --locked --bench harvest -- $(ARGS)

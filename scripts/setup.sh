@@ -78,6 +78,7 @@ if [[ $purpose == run || $purpose == test || $purpose == bench ]]; then
     need mariadb-server-core command -v mariadbd
     need mariadb-client-core command -v my_print_defaults
     need mariadb-backup command -v mariadb-backup
+    need bubblewrap command -v bwrap
     need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
 fi
 if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
@@ -90,6 +91,7 @@ if [[ $purpose == qemu || $purpose == test || $purpose == bench ]]; then
 fi
 if [[ $purpose == test ]]; then
     need mariadb-client command -v mariadb-dump
+    need curl command -v curl
     need jq command -v jq
     need openssl command -v openssl
     need procps test -x /bin/kill

@@ -51,6 +51,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         DriverKind::Qemu => vec![("qemu", qemu(&settings)), ("network", network()), ("image", image(&settings))],
     };
     findings.extend([("cgroups", cgroups()), ("clients", clients())]);
+    findings.extend(settings.harvest.enabled.then(|| ("harvest", harvest(&settings))));
     findings.extend(Means::find(&settings).map(|means| ("memory", memory(&settings, &means))));
     findings.extend(std::env::var_os("TIDEPOOL_URL").map(|_| ("fleet", fleet())));
     let checks: Vec<_> = findings
@@ -108,6 +109,18 @@ fn mariadb_backup(server: &Path) -> Finding {
              mariadb-backup",
             dir.display()
         )),
+    }
+}
+
+fn harvest(settings: &Settings) -> Finding {
+    let check = |parent: Group| {
+        let outcome = tidepool_host_agent::check_lending(&settings.harvest, &parent);
+        parent.give_back().ok();
+        outcome
+    };
+    match Group::own().and_then(check) {
+        Ok(nodes) => Finding::Ok(format!("tasks can run in sandboxes; NUMA nodes that are open to them: {nodes}")),
+        Err(error) => Finding::Warning(format!("this host would lend nothing: {error}")),
     }
 }
 

@@ -79,6 +79,13 @@ pub enum Command {
         #[arg(long)]
         dir: PathBuf,
     },
+    #[command(name = tidepool_sandbox::launcher::SUBCOMMAND, hide = true)]
+    LaunchTask {
+        #[arg(long)]
+        dir: PathBuf,
+    },
+    #[command(name = tidepool_sandbox::init::SUBCOMMAND, hide = true)]
+    TaskInit { brief: String },
     #[command(name = guest::SUBCOMMAND, hide = true)]
     GuestInit,
 }
@@ -122,6 +129,8 @@ pub fn run(command: Command) -> Result<()> {
             match launcher::exec(&dir, port, engine)? {}
         }
         Command::LaunchGuest { dir } => match tidepool_qemu::launcher::exec(&dir)? {},
+        Command::LaunchTask { dir } => match tidepool_sandbox::launcher::exec(&dir)? {},
+        Command::TaskInit { brief } => Ok(tidepool_sandbox::init::run(&brief)?),
         Command::GuestInit => {
             start_logging();
             Ok(guest::run()?)

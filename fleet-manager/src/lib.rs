@@ -7,6 +7,7 @@ mod control;
 mod delivery;
 mod endpoints;
 mod fencing;
+mod harvest;
 mod ids;
 mod leadership;
 mod manager;

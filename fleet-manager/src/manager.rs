@@ -36,6 +36,10 @@ pub struct Manager {
     pub work: Notify,
     /// Wakes the sizing loop.
     pub shortage: Notify,
+    /// Wakes the loop that deals out lent capacity.
+    pub harvest_work: Notify,
+    /// Rings after each of its rounds.
+    pub harvested: watch::Sender<()>,
     /// Each rings when some orders may have changed.
     pub host_bells: BellPull<HostId>,
     pub group_bells: BellPull<String>,
@@ -92,6 +96,8 @@ impl Manager {
             began_at: control.now(),
             work: Notify::new(),
             shortage: Notify::new(),
+            harvest_work: Notify::new(),
+            harvested: watch::Sender::new(()),
             host_bells: BellPull::new(),
             group_bells: BellPull::new(),
             gateway_reports: BellPull::new(),
@@ -251,7 +257,7 @@ impl Drop for Held<'_> {
             return manager.end();
         }
         control.settle();
-        let Bells { hosts, groups, every_part, sizing } = std::mem::take(&mut control.bells);
+        let Bells { hosts, groups, every_part, sizing, harvest } = std::mem::take(&mut control.bells);
         hosts.iter().for_each(|host| manager.host_bells.ring(host));
         groups.iter().for_each(|group| manager.group_bells.ring(group));
         if every_part {
@@ -260,6 +266,7 @@ impl Drop for Held<'_> {
         }
         let due = [
             (sizing, &manager.shortage),
+            (harvest, &manager.harvest_work),
             (control.state.backlog() > 0, &manager.unstored),
             (control.is_warm() && !control.state.hosts.are_recounting() && !control.agenda.is_empty(), &manager.work),
         ];

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use tidepool_model::HostId;
 use tidepool_model::settings::Settings;
 use tidepool_platform::provider::Provider;
 use tidepool_platform::stored::write_private;
@@ -115,6 +116,10 @@ impl Replica {
             own,
             public,
         })
+    }
+
+    pub fn client_for(&self, host: &HostId) -> io::Result<reqwest::Client> {
+        self.own.client(Name::Host(host))
     }
 
     pub fn door(&self) -> Door {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tidepool_model::api::{TokenRole, UsageSpan};
 use tidepool_model::{InstanceId, Timestamp, TokenId};
@@ -21,10 +21,11 @@ use crate::store::events::About;
 use crate::store::tenants::{DEFAULT_TENANT, Tenant};
 use crate::store::tokens::Token;
 use crate::store::{self, lease, load, retention, usage};
-use crate::{OPERATOR_TOKEN_FILE, backups, certificates, fencing, reconcile, sizing};
+use crate::{OPERATOR_TOKEN_FILE, backups, certificates, fencing, harvest, reconcile, sizing};
 
 /// So that its clock can tell a stall from a quiet time.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
+const BETWEEN_HARVEST_ROUNDS: Duration = Duration::from_millis(20);
 const FORGET_EVERY: Duration = Duration::from_secs(600);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -77,7 +78,13 @@ async fn read(replica: Arc<Replica>, term: i64) -> Result<Control, Unfit> {
 fn admit_operator(state: &mut State, replica: &Replica, hash: String) {
     let tenant = state.access.tenant_named(DEFAULT_TENANT).map(|tenant| tenant.seq).unwrap_or_else(|| {
         let seq = state.next_number();
-        state.put(Change::Tenant(Tenant { seq, name: DEFAULT_TENANT.into(), quota: None, created_at: state.now }));
+        state.put(Change::Tenant(Tenant {
+            seq,
+            name: DEFAULT_TENANT.into(),
+            quota: None,
+            harvest: None,
+            created_at: state.now,
+        }));
         seq
     });
     let whose = if replica.store.is_shared { replica.me.address.as_str() } else { "" };
@@ -110,6 +117,7 @@ pub async fn serve(manager: &Arc<Manager>) {
     loops.spawn(fencing::run(manager.clone()));
     loops.spawn(backups::run(manager.clone()));
     loops.spawn(sizing::run(manager.clone()));
+    loops.spawn(keep_harvesting(manager.clone()));
     chores.spawn(recall(manager.clone()));
     tokio::select! {
         () = manager.ended() => {}
@@ -132,6 +140,21 @@ async fn keep_reconciling(manager: Arc<Manager>) {
             tokio::task::yield_now().await;
         } else {
             timeout(wait.min(LOOK_EVERY), manager.work.notified()).await.ok();
+        }
+    }
+}
+
+async fn keep_harvesting(manager: Arc<Manager>) {
+    manager.warmed_up().await;
+    loop {
+        let began = Instant::now();
+        let has_more = harvest::round(&mut manager.control());
+        manager.harvested.send_replace(());
+        // A round holds up everything else, so rounds get a fifth of the time at most.
+        sleep((began.elapsed() * 4).max(BETWEEN_HARVEST_ROUNDS)).await;
+        manager.all_stored().await.ok();
+        if !has_more {
+            timeout(LOOK_EVERY, manager.harvest_work.notified()).await.ok();
         }
     }
 }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tidepool_model::protocol::Versioned;
 use tidepool_model::protocol::gateway::{Cause, Reach};
+use tidepool_model::protocol::harvest::HarvestReport;
 use tidepool_model::protocol::host::{Assignment, HostFacts, InstanceReport, Intent, Orders, Rules};
 use tidepool_model::{Acu, Bytes, InstanceId, Span};
 use tidepool_platform::{lock, now};
@@ -16,6 +17,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use crate::driver::Driver;
 use crate::instance;
 use crate::journal::Journal;
+use crate::lending::Lender;
 use crate::peers::{Approach, Peers};
 use crate::state::InstanceDirs;
 use crate::volumes::Volumes;
@@ -110,6 +112,12 @@ pub struct Host {
     pub report_taken: Notify,
     /// Why the agent has not done as `Orders::upgrade` says.
     pub cannot_upgrade: Mutex<Option<String>>,
+    /// Taken before the books.
+    pub lender: Mutex<Lender>,
+    /// What the lender last found. Absent if it has had nothing to do.
+    pub harvest: Mutex<Option<HarvestReport>>,
+    /// The instances want more than they did, which the lender must hear of at once.
+    pub claimed_more: Notify,
     /// Held while orders are handed out. Once it is false, none are.
     takes_orders: Mutex<bool>,
     books: Mutex<Books>,
@@ -121,7 +129,7 @@ impl Host {
     /// Takes over what is running. No task acts before every reservation is back in the ledger.
     pub fn adopt(
         facts: HostFacts,
-        driver: Box<dyn Driver>,
+        (driver, lender): (Box<dyn Driver>, Lender),
         peers: Peers,
         volumes: Volumes,
         dirs: InstanceDirs,
@@ -137,6 +145,7 @@ impl Host {
             })?;
             tracing::info!(%instance, %reserved, "adopted");
         }
+        ledger.observe_lent(lender.lent(orders.content.rules.acu, Bytes::ZERO));
         journal.end_billing_unless(|instance| driver.presence(instance).engine);
         let host = Arc::new(Self {
             facts,
@@ -149,6 +158,9 @@ impl Host {
             news: Notify::new(),
             report_taken: Notify::new(),
             cannot_upgrade: Mutex::default(),
+            lender: Mutex::new(lender),
+            harvest: Mutex::default(),
+            claimed_more: Notify::new(),
             takes_orders: Mutex::new(true),
             books: Mutex::new(Books {
                 ledger,
@@ -232,7 +244,11 @@ impl Host {
     /// Changes the ledger, and passes on any room that this makes or asks for.
     pub fn in_ledger<T>(&self, change: impl FnOnce(&mut Ledger<InstanceId>) -> T) -> T {
         let mut books = self.books();
+        let claimed = books.ledger.total_claimed();
         let outcome = change(&mut books.ledger);
+        if books.ledger.total_claimed() > claimed {
+            self.claimed_more.notify_one();
+        }
         for instance in books.ledger.settle(self.uptime()) {
             books.slots.get(&instance).inspect(|slot| slot.raised.notify_one());
         }

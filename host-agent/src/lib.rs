@@ -5,6 +5,7 @@ mod fleet;
 mod host;
 mod instance;
 mod journal;
+mod lending;
 pub mod machine;
 mod parcel;
 mod peers;
@@ -35,6 +36,8 @@ use tokio::task::JoinSet;
 use crate::driver::{Driver, Live, ProcessDriver, QemuDriver, Site};
 use crate::host::Host;
 use crate::journal::Journal;
+pub use crate::lending::check as check_lending;
+use crate::lending::{Grounds, Lender};
 use crate::machine::Means;
 use crate::peers::Peers;
 use crate::reporting::Reporting;
@@ -64,10 +67,11 @@ pub fn assigned_instances(dir: &Path) -> io::Result<usize> {
     Ok(HostState::load(&HostState::path(dir))?.map_or(0, |state| state.orders.content.assignments.len()))
 }
 
-/// What still runs of the instances of the agent in `dir`.
+/// What still runs of the instances and the tasks of the agent in `dir`.
 pub fn instance_processes(dir: &Path) -> io::Result<Vec<ProcessIdentity>> {
     let Some(dirs) = dir.is_dir().then(|| InstanceDirs::open(dir)).transpose()? else { return Ok(Vec::new()) };
-    Ok(dirs.list()?.iter().flat_map(|instance| driver::processes(&dirs.of(instance))).collect())
+    let tasks = lending::processes(dir)?;
+    Ok(dirs.list()?.iter().flat_map(|instance| driver::processes(&dirs.of(instance))).chain(tasks).collect())
 }
 
 /// Refuses another driver than the one that the instances of the agent in `dir` were made for.
@@ -134,7 +138,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
 
     let (identity, allows_plain_text) = (member.identity.clone(), settings.network.allow_plain_text);
     let door = Door { identity, public: None, allows_plain_text };
-    let serving = tokio::spawn(trust::serve(listener, door, server::router(host.clone())));
+    let serving = tokio::spawn(trust::serve(listener, door, server::router(host.clone(), dir.path())));
     let settling = host.clone();
     tokio::spawn(async move { settling.settle_as_buckets_refill().await });
     let mut reporting = Reporting::new(host.clone(), member.link.clone(), run);
@@ -143,6 +147,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
     duties.spawn(fleet::purge_expired_volumes(host.clone()));
     duties.spawn(fleet::measure_volumes(host.clone()));
     duties.spawn(fleet::reach_gateways(host.clone()));
+    duties.spawn(lending::keep_lending(host.clone()));
     duties.spawn(upgrade::when_ordered(host.clone(), run, program, dir.path().to_owned()));
     duties.spawn(async move { match member.keep_renewing().await {} });
     service::announce_ready();
@@ -155,6 +160,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
     };
     drop(duties);
     if exit == Exit::StopInstances {
+        tokio::task::block_in_place(|| lending::shut_down(&host));
         host.shut_down().await;
     }
     reporting.send_last().await;
@@ -195,6 +201,7 @@ fn assemble(
             None => Group::own().map_err(|error| unenforced_warning(&error.to_string())),
         },
     };
+    let lender = Lender::adopt(Grounds::new(site.clone(), &orders.fleet_id, dir, settings), dir)?;
     let driver: Box<dyn Driver> = match means {
         Means::Engines(installations) => Box::new(ProcessDriver { site, address: host.address, installations }),
         Means::Qemu(qemu) => Box::new(QemuDriver::new(site, qemu, settings)?),
@@ -216,5 +223,5 @@ fn assemble(
     };
     let peers = Peers::new(id.clone(), identity);
     orders.withhold_creations(|instance| driver.presence(instance).any() || volumes.check(instance, true).is_ok());
-    Host::adopt(facts, driver, peers, volumes, dirs, Journal::open(&dir.join("journal"))?, orders.clone())
+    Host::adopt(facts, (driver, lender), peers, volumes, dirs, Journal::open(&dir.join("journal"))?, orders.clone())
 }

@@ -108,6 +108,7 @@ impl Reporting {
         let fleet_id = host.orders.borrow().fleet_id.clone();
         let purged = host.books().purged.iter().cloned().collect();
         let cannot_upgrade = lock(&host.cannot_upgrade).clone();
+        let harvest = lock(&host.harvest).clone();
         let whole = HostReport {
             fleet_id,
             run: self.run,
@@ -121,6 +122,7 @@ impl Reporting {
             has_same_volumes: false,
             cannot_upgrade,
             journal,
+            harvest,
         };
         let outcome = self.link.report::<Receipt>(&self.reporter.compose(whole, host.uptime())).await;
         self.reporter.settle(outcome.as_ref().ok());

@@ -1,4 +1,4 @@
-//! The agent's listener: engines' addresses for gateways, moves from other agents, and metrics.
+//! The agent's listener: engines' addresses for gateways, moves from other agents, tasks' logs, and metrics.
 
 use std::io;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use tidepool_model::protocol::gateway::{Call, Reach, Service};
 use tidepool_model::protocol::host::{InstanceReport, Intent};
 use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
+use tidepool_platform::lock;
 use tidepool_platform::part_server::{authorize, gauge, metrics_page};
 use tidepool_platform::trust::{Name, Peer};
 use tokio::io::AsyncWriteExt;
@@ -23,6 +24,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 
 use crate::host::{Host, Order, Slot};
+use crate::lending;
 use crate::peers::{Approach, PIPE};
 
 /// A gateway that gets no address asks again, and perhaps another host.
@@ -33,7 +35,11 @@ const UNEXPECTED: (StatusCode, &str) = (StatusCode::CONFLICT, "it does not expec
 
 type Shared = State<Arc<Host>>;
 
-pub fn router(host: Arc<Host>) -> Router {
+pub fn router(host: Arc<Host>, state_dir: &std::path::Path) -> Router {
+    let state_dir = state_dir.to_owned();
+    let log = async move |Path(run)| {
+        tokio::fs::read(lending::log_of(&state_dir, run)).await.map_err(|_| StatusCode::NOT_FOUND)
+    };
     let only = |name| from_fn_with_state(name, admit);
     let for_hosts = Router::new()
         .route("/internal/v1/instances/{id}/offer", post(offer))
@@ -44,6 +50,7 @@ pub fn router(host: Arc<Host>) -> Router {
         .route("/healthz", get(async || "ok\n"))
         .route("/metrics", get(metrics))
         .route("/internal/v1/instances/{id}/address", post(address).layer(only(Name::AnyGateway)))
+        .route("/internal/v1/runs/{run}/log", get(log).layer(only(Name::Manager)))
         .merge(for_hosts.route_layer(only(Name::AnyHost)))
         .with_state(host)
 }
@@ -167,8 +174,14 @@ async fn file(State(host): Shared, Path(name): Path<String>) -> Result<Body> {
 
 async fn metrics(State(host): Shared, headers: HeaderMap) -> Result<Response> {
     authorize(&headers, &host.orders.borrow().metrics_tokens)?;
+    let harvest = lock(&host.harvest).clone();
     let books = host.books();
     Ok(metrics_page(|| {
+        for node in harvest.iter().flat_map(|harvest| &harvest.nodes) {
+            let labels = [("node", node.node.to_string())];
+            gauge("tidepool_agent_lendable_bytes", "What a NUMA node can lend", &labels, node.lendable_bytes.as_f64());
+            gauge("tidepool_agent_lent_bytes", "What tasks have of that", &labels, node.lent_bytes.as_f64());
+        }
         let (size, reserved) = (books.ledger.size().as_f64(), books.ledger.total_reserved().as_f64());
         let enforced = f64::from(host.facts.unenforced.is_none());
         gauge("tidepool_agent_capacity_acu", "What instances may reserve on this host", &[], size);

@@ -50,6 +50,10 @@ impl Volumes {
         Ok(Self { root: root.doing("use the directory for volumes")?, host, driver })
     }
 
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn path(&self, instance: &InstanceId) -> PathBuf {
         self.root.join(instance.as_str())
     }

@@ -56,6 +56,14 @@ id! {
     BackupId
 }
 id! {
+    /// Never changes and is never reused.
+    JobId
+}
+id! {
+    /// Is never reused.
+    OfferId
+}
+id! {
     /// Chosen by the operator.
     HostId
 }
@@ -80,7 +88,7 @@ fn check_id(text: &str) -> Result<(), String> {
     }
 }
 
-/// The rule for the names of clusters, tenants and gateway groups.
+/// The rule for the names of clusters, jobs, frameworks, tenants and gateway groups.
 pub fn check_name(name: &str) -> Result<(), &'static str> {
     let plain = name.len() <= 63
         && name.starts_with(|first: char| first.is_ascii_alphabetic())

@@ -6,6 +6,7 @@
 
 mod curve;
 mod generate;
+mod harvest;
 mod meter;
 mod outcome;
 mod plan;
@@ -22,6 +23,7 @@ mod workload;
 mod world;
 
 pub use generate::{Pattern, generate, write_csv};
+pub use harvest::TaskShape;
 pub use outcome::{LEAST_IN_PLACE, MOST_UNSERVED, Outcome, Summary};
 pub use plan::{Subject, Watch, plan};
 pub use replay::{Replay, fewest, in_parallel};

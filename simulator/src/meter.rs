@@ -5,6 +5,7 @@ use std::time::Duration;
 use tidepool_ledger::HeldBack;
 use tidepool_model::{Bytes, Resource};
 
+use crate::harvest::Harvest;
 use crate::outcome::{Drain, Missed, Slice};
 use crate::sizing::Step;
 use crate::world::World;
@@ -31,6 +32,7 @@ pub(crate) struct Meter {
     billed: f64,
     scale_ups: u64,
     pub missed: Missed,
+    pub harvest: Harvest,
     saturated_host_steps: usize,
     host_steps: usize,
     /// Each hour's highest `present_demand`, and its steps.
@@ -68,7 +70,7 @@ impl Meter {
                 *match database.host.map(|host| world.machines[host].ledger.held_back(&instance)) {
                     None => &mut self.missed.no_host,
                     Some(None) => &mut self.missed.moving,
-                    Some(Some(HeldBack::Full)) => &mut self.missed.host_full,
+                    Some(Some(HeldBack::Full | HeldBack::Lent)) => &mut self.missed.host_full,
                     Some(Some(HeldBack::Paced | HeldBack::Rationed)) => &mut self.missed.token_bucket,
                 } += 1;
             }
@@ -136,6 +138,7 @@ impl Meter {
             io_saturated_host_seconds: self.saturated_host_steps as f64 * step,
             pending_at_end: world.homeless.len(),
             drains: self.drains.iter().map(|draining| draining.result.clone()).collect(),
+            harvest: setup.settings.harvest.enabled.then_some(self.harvest.totals),
             trace: workload.reading.clone(),
         };
         Outcome { summary, slices: self.slices, hosts: world.machines.iter().map(|it| it.facts.id.clone()).collect() }

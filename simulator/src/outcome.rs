@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tidepool_model::HostId;
+use tidepool_model::harvest::PerBand;
 use tidepool_traces::Reading;
+
+use crate::harvest::Harvested;
 
 /// The service that the benchmark asks for.
 pub const LEAST_IN_PLACE: f64 = 0.9998;
@@ -39,6 +42,8 @@ pub struct Summary {
     pub io_saturated_host_seconds: f64,
     pub pending_at_end: usize,
     pub drains: Vec<Drain>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub harvest: Option<PerBand<Harvested>>,
     pub trace: Reading,
 }
 

@@ -118,6 +118,9 @@ impl<'a> Simulation<'a> {
             self.world.settle();
         }
         self.meter.measure(step, &self.world, self.workload);
+        if self.setup.settings.harvest.enabled {
+            self.meter.harvest.take(&self.world, self.setup, self.workload.shape.step);
+        }
         if now >= self.next_round {
             self.round();
         }

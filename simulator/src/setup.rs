@@ -8,7 +8,7 @@ use tidepool_model::settings::{Accelerator, DriverKind, Layers, PolicyName, Sett
 use tidepool_model::{Acu, Bytes, ClusterId, EngineKind, HostId, InstanceId, PerResource, Span, Timestamp};
 use tidepool_policy::{Activity, Host, Instance, Peaks, Schedule, Weights};
 
-use crate::{Error, Workload, ensure};
+use crate::{Error, TaskShape, Workload, ensure};
 
 pub const MOST_HOSTS: usize = 100_000;
 
@@ -89,6 +89,8 @@ pub struct Setup {
     pub hosts: Vec<Host>,
     pub incidents: Vec<Incident>,
     pub seed: u64,
+    /// With `harvest.enabled`.
+    pub task: TaskShape,
     pub(crate) start: Timestamp,
     /// From a live fleet, one for each instance of the workload. Otherwise none.
     pub(crate) adopted: Vec<(Instance, Peaks)>,
@@ -136,6 +138,7 @@ impl Setup {
             hosts,
             incidents: Vec::new(),
             seed: 0,
+            task: TaskShape::default(),
             start: Timestamp(0),
             adopted: Vec::new(),
         }

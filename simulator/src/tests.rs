@@ -349,3 +349,26 @@ fn a_host_is_paid_for_while_it_boots_and_takes_nothing_until_it_has() {
     assert!((300..=310).contains(&on_new_host["t"].as_u64().unwrap()), "{on_new_host}");
     assert!(summary.hosts_added == 1 && summary.host_hours > 1.99, "{summary:?}");
 }
+
+#[test]
+fn idle_room_is_harvested_and_a_database_that_grows_costs_the_work_in_its_way() {
+    let harvest = |points: &[(f64, f32)]| {
+        let (workload, mut setup) = (workload([series("a", points)], Shape::default()), setup(TIDEPOOL, &[64]));
+        let without = run(&workload, &setup).0;
+        setup.settings.harvest.enabled = true;
+        let with = run(&workload, &setup).0;
+        assert_eq!(Summary { harvest: None, ..with.clone() }, without);
+        (with.harvest.unwrap().batch, with.seconds / 3600.0)
+    };
+    let (steady, hours) = harvest(&[(0.0, 8.0), (3600.0, 8.0), (7200.0, 8.0)]);
+    let unreserved = steady.lendable_acu_hours / hours;
+    assert!((55.49..=55.51).contains(&unreserved) && steady.evictions == 0, "{steady:?}");
+    assert!((unreserved - 2.0..=unreserved).contains(&(steady.harvested_acu_hours / hours)), "{steady:?}");
+
+    // Half an hour into their hour, the 20 tasks outside 8 ACU and a step of 16 become the 11 outside 40.5.
+    let (grown, _) =
+        harvest(&[(0.0, 8.0), (900.0, 8.0), (1799.0, 8.0), (1800.0, 40.0), (2700.0, 40.0), (3600.0, 40.0)]);
+    assert_eq!(grown.evictions, 9, "{grown:?}");
+    assert!((0.95..=1.05).contains(&(grown.lost_acu_hours / grown.evictions as f64)), "{grown:?}");
+    assert!(grown.harvested_acu_hours + grown.lost_acu_hours <= grown.lendable_acu_hours, "{grown:?}");
+}

@@ -106,9 +106,9 @@ impl Api {
         Ok((parse(&document["items"])?, document))
     }
 
-    /// For the routes outside `/v1`.
-    pub fn text(&self, route: &str) -> Result<String> {
-        self.0.send(&Method::GET, &[route], &|request| request)
+    /// For what is not JSON. `path` is the whole of it.
+    pub fn text(&self, path: &[&str]) -> Result<String> {
+        self.0.send(&Method::GET, path, &|request| request)
     }
 
     fn once(

@@ -98,6 +98,15 @@ fn show_host(host: Host) -> Result<()> {
         let [major, minor, patch] = it.version;
         format!("QEMU {major}.{minor}.{patch}, {}, CPU {}", it.accelerator, it.cpu)
     });
+    let lending = host.lending.iter().flat_map(|it| {
+        let bands = [
+            ("batch", format!("{} lent, of {}", it.lent.batch, it.lendable.batch)),
+            ("both bands", format!("{} lent, of {}", it.lent.batch + it.lent.best_effort, it.lendable.best_effort)),
+        ];
+        let nodes = it.nodes.iter().map(|it| format!("{}: {} lent, of {}", it.node, it.lent_bytes, it.lendable_bytes));
+        bands.into_iter().chain(nodes.map(|node| ("NUMA node", node)))
+    });
+    let lending = Vec::from_iter(lending);
     let fields = [
         ("host", host.id.to_string()),
         ("state", state(&host)),
@@ -113,7 +122,9 @@ fn show_host(host: Host) -> Result<()> {
         ("metrics", host.metrics_url),
         ("stuck", or_blank(host.stuck.as_ref().map(|stuck| &stuck.reason))),
     ];
-    output::fields(fields.into_iter().chain(host.warnings.into_iter().map(|warning| ("warning", warning))))?;
+    output::fields(
+        fields.into_iter().chain(lending).chain(host.warnings.into_iter().map(|warning| ("warning", warning))),
+    )?;
     host.stuck.map_or(Ok(()), |stuck| show_decision(&stuck.decision))
 }
 
@@ -175,6 +186,6 @@ pub fn leader(session: &Session) -> Result<()> {
 }
 
 pub fn metrics(session: &Session) -> Result<()> {
-    let text = session.api.text("metrics")?;
+    let text = session.api.text(&["metrics"])?;
     if session.json { output::json(&json!({ "text": text })) } else { output::line(text.trim_end()) }
 }

@@ -8,7 +8,9 @@ mod cluster_options;
 mod connect;
 mod fleet;
 mod fleet_size;
+mod framework;
 mod instance;
+mod job;
 pub mod output;
 mod promotion;
 mod tenant;
@@ -29,6 +31,12 @@ pub enum Command {
     /// List, explain, move and promote instances.
     #[command(subcommand)]
     Instance(instance::Command),
+    /// Run batch work on capacity that hosts lend.
+    #[command(subcommand)]
+    Job(job::Command),
+    /// List and remove outside schedulers.
+    #[command(subcommand)]
+    Framework(framework::Command),
     /// List, cordon, drain, fence, remove and upgrade hosts.
     #[command(subcommand)]
     Host(fleet::HostCommand),
@@ -62,6 +70,8 @@ pub fn run(command: Command, json: bool) -> Result<()> {
         Command::Cluster(command) => cluster::run(command, &session),
         Command::Backup(command) => backup::run(command, &session),
         Command::Instance(command) => instance::run(command, &session),
+        Command::Job(command) => job::run(command, &session),
+        Command::Framework(command) => framework::run(command, &session),
         Command::Host(command) => fleet::host(command, &session),
         Command::Tenant(command) => tenant::run(command, &session),
         Command::Token(command) => access::token(command, &session),

@@ -1,7 +1,7 @@
 //! Tables for people, and with `--json` the server's own document.
 
 use std::fmt::Display;
-use std::io::{Write, stdout};
+use std::io::{IsTerminal, Write, stdout};
 
 use anyhow::Result;
 use comfy_table::{Table, presets};
@@ -37,6 +37,13 @@ pub fn json(document: &impl Serialize) -> Result<()> {
 
 pub fn line(text: impl Display) -> Result<()> {
     Ok(writeln!(stdout(), "{text}")?)
+}
+
+/// What somebody's program has printed. On a terminal it stays text.
+pub fn printout(text: &str) -> Result<()> {
+    let is_terminal = stdout().is_terminal();
+    let drives = |letter: char| is_terminal && letter.is_control() && !matches!(letter, '\n' | '\t');
+    Ok(stdout().write_all(text.replace(drives, " ").as_bytes())?)
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {

@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tidepool_model::settings::{Layers, Settings};
 use tidepool_model::{Acu, HostId, Span};
 use tidepool_simulator::{Incident, Mishap, Policy, Setup, Shape};
@@ -47,6 +47,12 @@ pub struct Arguments {
     /// Lose hosts, likewise.
     #[arg(long, value_name = "HOST[@TIME[+FOR]]", value_delimiter = ',')]
     fail: Vec<Outage>,
+    /// With --set harvest.enabled=true, the size of each task that fills what hosts lend. [default: 2]
+    #[arg(long, value_name = "ACU")]
+    task_acu: Option<f64>,
+    /// Likewise, how long each runs. [default: 1h]
+    #[arg(long, value_name = "DURATION")]
+    task_length: Option<Span>,
     /// Write a line of JSON for each change of an instance's host, capacity or reservation.
     #[arg(long, value_name = "FILE")]
     pub events: Option<PathBuf>,
@@ -94,6 +100,15 @@ impl Arguments {
 
     pub fn adjust(&self, setup: &mut Setup) -> Result<()> {
         (setup.policy, setup.threshold, setup.seed) = (self.policy.unwrap_or(setup.policy), self.threshold, self.seed);
+        let (is_shaped, task) = (self.task_acu.is_some() || self.task_length.is_some(), &mut setup.task);
+        ensure!(
+            !is_shaped || setup.settings.harvest.enabled,
+            "--task-acu and --task-length need --set harvest.enabled=true"
+        );
+        task.size =
+            self.task_acu.map_or(Ok(task.size), |acu| Acu::on_step("--task-acu", acu, Acu::STEP, Acu::LARGEST))?;
+        task.length = self.task_length.map_or(task.length, |length| *length);
+        ensure!(!task.length.is_zero(), "--task-length must be more than zero");
         for (outages, mishap) in [(&self.drain, Mishap::Drain), (&self.fail, Mishap::Fail)] {
             for Outage { host, at, lasts } in outages {
                 let incident = |at, mishap| Incident { at, host: host.clone(), mishap };

@@ -115,7 +115,7 @@ async fn start(plan: &Plan, parts: &mut Vec<Part>, added: &mut Added) -> Result<
     let (layout, connect) = (&plan.layout, plan.connector());
     parts.push(Part::fleet_manager(layout, plan.listen)?);
     let probe = connect.clone();
-    wait_for("the fleet manager", parts, move || probe()?.text("readyz").map(|_| true)).await?;
+    wait_for("the fleet manager", parts, move || probe()?.text(&["readyz"]).map(|_| true)).await?;
     plan.remember()?;
 
     let hosts = (1..=plan.hosts).map(|number| Member::host(layout, &host_id(number)));

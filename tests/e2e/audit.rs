@@ -10,8 +10,9 @@ use tidepool_platform::trust::secret_of;
 
 use crate::support::*;
 
-/// A plan is kept only in memory, and changes nothing of the fleet.
-const NOT_CHANGES: [&str; 2] = ["POST /v1/plans", "DELETE /v1/plans/{id}"];
+/// Plans, subscriptions and offers are kept only in memory, and change nothing of the fleet.
+const NOT_CHANGES: [&str; 4] =
+    ["POST /v1/plans", "DELETE /v1/plans/{id}", "POST /v1/frameworks/{name}/subscribe", "POST /v1/offers/{id}/decline"];
 
 fn files_under(dir: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
@@ -143,10 +144,22 @@ fn live_a_clusters_life(watch: &mut Watch<'_>, engine: EngineKind) {
     watch.change("POST /v1/clusters/{name}/restore", &shop.id, none());
 }
 
+fn run_jobs(watch: &mut Watch<'_>) {
+    let job = |name| json!({"name": name, "command": ["true"], "cpu": 1.0, "memory": "16MiB"});
+    watch.change("POST /v1/jobs", "", job("queued"));
+    watch.change("DELETE /v1/jobs/{name}", "queued", json!({}));
+    watch.change("POST /v1/frameworks", "", json!({"name": "outside"}));
+    let mut events = watch.fleet.api.subscribe("outside");
+    let offer = until("a whole host", || events.offer(), |offer| offer["cpu"] == 32.0);
+    watch.change("POST /v1/offers/{id}/accept", offer["id"].as_str().unwrap(), json!({"jobs": [job("launched")]}));
+    watch.change("PATCH /v1/frameworks/{name}", "outside", json!({"wants_offers": false}));
+    watch.change("DELETE /v1/frameworks/{name}", "outside", json!({}));
+}
+
 fn change_everything(engine: EngineKind) {
     let acu = "--acu-memory 512MiB --acu-cpu 8 --set acu.disk=16GiB --set acu.network=16GiB";
     let pace = "--set fleet.interval=300ms --set fleet.silent_after=3s --set readers.failover_after=4s";
-    let mut up = tidepool(&format!("up --hosts 3 --host-acu 4 {acu} {pace}"));
+    let mut up = tidepool(&format!("up --hosts 3 --host-acu 4 {acu} {pace} --set harvest.enabled=true"));
     up.env("TIDEPOOL_LOG", "debug");
     let fleet = Fleet::start_with(up, scratch_dir());
     let (routes_used, command_lines, logs, secrets) = Default::default();
@@ -155,6 +168,10 @@ fn change_everything(engine: EngineKind) {
     watch.change("PATCH /v1/tenants/{name}", "acme", json!({"quota_acu": 8}));
     let token = watch.change("POST /v1/tokens", "", json!({"role": "planner"}));
     watch.change("DELETE /v1/tokens/{id}", token["id"].as_str().unwrap(), json!({}));
+
+    if fleet.has_cgroups() {
+        run_jobs(&mut watch);
+    }
 
     let token = watch.change("POST /v1/tokens", "", json!({"role": "host", "host": "spare"}));
     let mut agent = tidepool("host-agent --id spare --set host.acu=4");
@@ -172,7 +189,10 @@ fn change_everything(engine: EngineKind) {
     }
 
     let is_change = |route: &String| !route.starts_with("GET") && !NOT_CHANGES.contains(&route.as_str());
-    assert_eq!(watch.routes_used, fleet.api.routes().into_iter().filter(is_change).collect());
+    let could_run = |route: &String| {
+        fleet.has_cgroups() || !["/jobs", "/frameworks", "/offers"].iter().any(|it| route.contains(it))
+    };
+    assert_eq!(watch.routes_used, fleet.api.routes().into_iter().filter(is_change).filter(could_run).collect());
     watch.assert_no_secret_shows(engine);
 }
 

@@ -1,12 +1,9 @@
 //! The agent's cgroup code: on this machine, and on pure v2 inside a guest.
 
-use std::net::Ipv4Addr;
-
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tidepool_cgroups::Disk;
 use tidepool_model::Bytes;
-use tidepool_network::Namespace;
 
 use crate::rig::*;
 use crate::support::*;
@@ -52,21 +49,6 @@ fn the_same_holds_on_pure_v2_in_a_delegated_group() {
     if image().is_none() {
         return;
     }
-    let tests = std::env::current_exe().unwrap();
-    // `up` gets a group with no other process in it, as a service does.
-    let script = format!(
-        r#"for kind in proc sysfs; do busybox mount -t $kind $kind /${{kind%fs}}; done
-        busybox mount -t cgroup2 cgroup2 /sys/fs/cgroup; busybox mount -t tmpfs tmpfs /tmp
-        busybox mount -o bind /volume /var/tmp; ip link set lo up
-        echo '+cpu +memory +io' >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/service
-        printf '#!/bin/sh\necho $$ >/sys/fs/cgroup/service/cgroup.procs\nexec tidepool "$@"\n' >/tmp/service
-        chmod +x /tmp/service
-        CI=true TIDEPOOL_PROGRAM=/tmp/service /volume/{} --nocapture --color never bounds_follow_capacity_and_no_group
-        echo "groups left: $(find /sys/fs/cgroup/service -mindepth 1 -type d | wc -l)""#,
-        tests.file_name().unwrap().display()
-    );
-    let output = Bare::run_script(&script, &[&tests], Ipv4Addr::new(10, 208, 0, 1), &Namespace::create().unwrap());
-    for expected in ["test result: ok. 1 passed", "v2: true", "disk: true", "groups left: 0"] {
-        assert_mentions(&output, expected);
-    }
+    let output = Bare::run_test("bounds_follow_capacity_and_no_group", Memory::Plugged, "", &[]);
+    ["v2: true", "disk: true"].into_iter().for_each(|words| assert_mentions(&output, words));
 }

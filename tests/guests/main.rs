@@ -6,6 +6,7 @@ mod engines;
 mod faults;
 mod isolation;
 mod moves;
+mod numa;
 mod pausing;
 mod resizing;
 mod rig;

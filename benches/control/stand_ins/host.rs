@@ -234,6 +234,7 @@ impl Host {
             purged: Vec::new(),
             has_same_volumes: false,
             cannot_upgrade: None,
+            harvest: None,
             journal: JournalBatch { journal_id: format!("journal-of-{}", self.id), entries, complete_until: now() },
         }
     }

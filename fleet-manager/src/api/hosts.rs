@@ -8,7 +8,7 @@ use tidepool_model::api::{Host, HostState, List, Temperature};
 use super::auth::Observer;
 use super::problem::ApiError;
 use super::request::{Named, Page, Params};
-use super::{Answer, Shared};
+use super::{Answer, Shared, job_views};
 use crate::control::Control;
 use crate::reconcile::{planner, recovery};
 use crate::state::State;
@@ -19,10 +19,10 @@ pub(super) fn metrics_url(address: SocketAddr) -> String {
 }
 
 pub(super) fn state_of(control: &Control, host: &hosts::Host) -> HostState {
-    let (State { hosts, clusters, .. }, domain) = (&control.state, &host.facts.storage_domain);
+    let (State { hosts, clusters, jobs, .. }, domain) = (&control.state, &host.facts.storage_domain);
     let is_empty = || {
         let has_stranded = hosts.is_given_up(domain) && clusters.kept_in(domain).next().is_some();
-        clusters.resident_ids(&host.id).next().is_none() && !has_stranded
+        clusters.resident_ids(&host.id).next().is_none() && !has_stranded && jobs.on_host(&host.id).next().is_none()
     };
     match host.schedule {
         _ if host.fenced_by().is_some() => HostState::Fenced,
@@ -49,6 +49,8 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
         Some(Fence::Asked) => Some("the fencing command has yet to succeed"),
         _ => None,
     };
+    let cannot_lend = observed.harvest(id).filter(|_| settings.harvest.enabled).and_then(|it| it.problem.as_ref());
+    let cannot_lend = cannot_lend.map(|problem| format!("it lends nothing: {problem}"));
     let reports = state.clusters.resident_ids(id).filter_map(|instance| observed.last_report_of(id, instance));
     Host {
         id: id.clone(),
@@ -62,7 +64,7 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
         temperature: Temperature::of(heat, &settings.fleet),
         instances: state.clusters.resident_ids(id).count(),
         driver: facts.driver,
-        warnings: [facts.unenforced.clone(), cannot_migrate, short_of_disk, recovery.map(str::to_owned)]
+        warnings: [facts.unenforced.clone(), cannot_migrate, short_of_disk, recovery.map(str::to_owned), cannot_lend]
             .into_iter()
             .flatten()
             .collect(),
@@ -72,6 +74,7 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
         engines: facts.engines.clone(),
         bounds_enforced: facts.unenforced.is_none(),
         stuck: control.verdicts.stuck.get(id).map(|stuck| stuck.as_ref().clone()),
+        lending: job_views::lending(control, id),
         metrics_url: metrics_url(facts.address),
     }
 }

@@ -19,8 +19,8 @@ const LONGEST_KEY: usize = 255;
 
 /// Only the routes that create something look at the key.
 pub fn can_be_repeated(request: &Parts) -> bool {
-    let creates =
-        request.method == Method::POST && matches!(request.uri.path(), "/v1/clusters" | "/v1/tenants" | "/v1/tokens");
+    let creates = request.method == Method::POST
+        && matches!(request.uri.path(), "/v1/clusters" | "/v1/jobs" | "/v1/tenants" | "/v1/tokens");
     creates && request.headers.contains_key(HEADER)
 }
 

@@ -9,6 +9,7 @@ mod creation;
 mod events;
 mod explain;
 mod fleet_size;
+mod frameworks;
 mod front;
 mod gateways;
 mod host_upkeep;
@@ -16,10 +17,14 @@ mod hosts;
 mod idempotent;
 mod instances;
 mod internal;
+mod job_rules;
+mod job_views;
+mod jobs;
 mod joining;
 mod limits;
 pub(crate) mod migrations;
 mod monitoring;
+mod offers;
 mod pending;
 mod plans;
 mod problem;
@@ -27,6 +32,7 @@ pub(crate) mod promotions;
 pub(crate) mod readers;
 mod request;
 mod snapshot;
+mod subscriptions;
 mod tenants;
 mod tokens;
 mod upkeep;
@@ -95,6 +101,15 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(fleet_size::get_fleet_size))
         .routes(routes!(plans::create_plan))
         .routes(routes!(plans::get_plan, plans::cancel_plan))
+        .routes(routes!(jobs::create_job, jobs::list_jobs))
+        .routes(routes!(jobs::get_job, jobs::delete_job))
+        .routes(routes!(jobs::get_task))
+        .routes(routes!(jobs::get_task_log))
+        .routes(routes!(frameworks::create_framework, frameworks::list_frameworks))
+        .routes(routes!(frameworks::get_framework, frameworks::change_framework, frameworks::delete_framework))
+        .routes(routes!(subscriptions::subscribe))
+        .routes(routes!(offers::accept_offer))
+        .routes(routes!(offers::decline_offer))
         .routes(routes!(gateways::list_gateways))
         .routes(routes!(tenants::create_tenant, tenants::list_tenants))
         .routes(routes!(tenants::get_tenant, tenants::change_tenant))

@@ -72,6 +72,11 @@ fn host_metrics(host: &Host) {
     gauge("tidepool_host_capacity_acu", "What instances may reserve", &labels, host.capacity_acu.as_f64());
     gauge("tidepool_host_reserved_acu", "What they have reserved", &labels, host.reserved_acu.as_f64());
     gauge("tidepool_host_heat", "Its fullest resource, as a share", &labels, host.heat);
+    if let Some(lending) = &host.lending {
+        let lent = lending.lent.batch + lending.lent.best_effort;
+        gauge("tidepool_host_lent_cores", "What its tasks have asked for", &labels, lent.cpu.into());
+        gauge("tidepool_host_lent_bytes", "Likewise", &labels, lent.memory.as_f64());
+    }
 }
 
 fn instance_metrics(member: &Member, report: InstanceReport) {

@@ -9,7 +9,7 @@ use super::auth::{Caller, Observer, Operator};
 use super::idempotent::Attempt;
 use super::problem::ApiError;
 use super::request::{Body, Named, Page, Params};
-use super::{Answer, Shared, tokens};
+use super::{Answer, Shared, job_rules, tokens};
 use crate::state::{Change, State};
 use crate::store::events::About;
 use crate::store::tenants;
@@ -24,7 +24,14 @@ fn quota_in_words(quota: Option<Acu>) -> String {
 
 fn describe(state: &State, tenant: &tenants::Tenant) -> Tenant {
     let (name, used_acu) = (tenant.name.clone(), state.clusters.used_by(tenant.seq));
-    Tenant { name, quota_acu: tenant.quota, used_acu, created_at: tenant.created_at, token: None }
+    Tenant {
+        name,
+        quota_acu: tenant.quota,
+        used_acu,
+        harvest: tenant.harvest,
+        created_at: tenant.created_at,
+        token: None,
+    }
 }
 
 fn find<'a>(state: &'a State, caller: &Caller, name: &str) -> Result<&'a tenants::Tenant, ApiError> {
@@ -50,13 +57,14 @@ pub async fn create_tenant(
         return Ok((StatusCode::CREATED, Json(answer)));
     }
     check_name(&request.name).map_err(|rule| FieldError::new("name", rule))?;
-    let quota = quota(request.quota_acu)?;
+    let (quota, harvest) = (quota(request.quota_acu)?, request.harvest.map(job_rules::allowance).transpose()?);
     let creating = caller.change(&manager, |control| {
         let state = &mut control.state;
         if let Some(other) = state.access.tenant_named(&request.name) {
             return Err(ApiError::conflict("name_taken", format!("name: there is already a tenant {}", other.name)));
         }
-        let tenant = tenants::Tenant { seq: state.next_number(), name: request.name, quota, created_at: state.now };
+        let tenant =
+            tenants::Tenant { seq: state.next_number(), name: request.name, quota, harvest, created_at: state.now };
         let (token, secret) = tokens::draft(state, TokenRole::Tenant, Some(tenant.seq), "made with the tenant".into());
         let message = format!("The tenant {} was created, with {}.", tenant.name, quota_in_words(quota));
         state.event(About::Tenant(tenant.seq), "tenant_created", &message);
@@ -88,7 +96,7 @@ pub async fn get_tenant(manager: Shared, caller: Caller, Named(name): Named) -> 
     Ok(Json(describe(state, find(state, &caller, &name)?)))
 }
 
-/// Change a tenant's quota
+/// Change a tenant's quota, or what it may run on lent capacity
 #[utoipa::path(patch, path = "/v1/tenants/{name}", tag = "tenants", request_body = ChangeTenant,
     params(("name" = String, Path)),
     responses((status = OK, description = "The tenant", body = Tenant)))]
@@ -101,10 +109,18 @@ pub async fn change_tenant(
     let changing = caller.change(&manager, |control| {
         let state = &mut control.state;
         let mut tenant = find(state, &caller, &name)?.clone();
+        let mut news = Vec::new();
         if let Some(given) = change.quota_acu {
             tenant.quota = quota(given)?;
+            news.push(format!("has {}", quota_in_words(tenant.quota)));
+        }
+        if let Some(given) = change.harvest {
+            tenant.harvest = given.map(job_rules::allowance).transpose()?;
+            news.push(if tenant.harvest.is_some() { "may run jobs" } else { "has no allowance for jobs" }.into());
+        }
+        if !news.is_empty() {
             state.put(Change::Tenant(tenant.clone()));
-            let message = format!("The tenant {} now has {}.", tenant.name, quota_in_words(tenant.quota));
+            let message = format!("The tenant {} now {}.", tenant.name, news.join(", and "));
             state.event(About::Tenant(tenant.seq), "tenant_changed", &message);
         }
         Ok(describe(state, &tenant))

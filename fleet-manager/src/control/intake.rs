@@ -115,6 +115,7 @@ pub fn end_usage(control: &mut Control, host: &Host) {
 }
 
 fn observe(control: &mut Control, id: &HostId, report: HostReport) {
+    control.bells.harvest |= report.harvest.is_some();
     match control.observed.host(id) {
         None => control.review_host(id.clone()),
         Some(seen) if seen.free_disk != report.free_disk => _ = control.planner.stale_hosts.insert(id.clone()),

@@ -22,6 +22,7 @@ use tidepool_model::{ClusterId, HostId, InstanceId, Timestamp};
 
 use self::observed::Observed;
 use self::routes::RouteLog;
+use crate::harvest::Market;
 use crate::reconcile::Agenda;
 use crate::reconcile::failures::Failures;
 use crate::reconcile::planner::Planner;
@@ -58,6 +59,8 @@ pub struct Bells {
     pub every_part: bool,
     /// An instance has become pending.
     pub sizing: bool,
+    /// There may be tasks to place, or offers to make.
+    pub harvest: bool,
 }
 
 pub struct Control {
@@ -71,6 +74,7 @@ pub struct Control {
     pub agenda: Agenda,
     pub failures: Failures,
     pub recovery: Recovery,
+    pub market: Market,
     pub routes: BTreeMap<String, RouteLog>,
     pub bells: Bells,
     /// How far each host's journal is complete, where that is later than what is stored.
@@ -96,6 +100,7 @@ impl Control {
             state,
             verdicts: Verdicts::default(),
             agenda: Agenda::default(),
+            market: Market::default(),
             routes: BTreeMap::new(),
             bells: Bells::default(),
             metered: BTreeMap::new(),
@@ -153,10 +158,10 @@ impl Control {
 
     /// Passes on the changes that have been made to those whom they concern.
     pub fn settle(&mut self) {
-        let Touched { clusters, purged, hosts, domains, vacated, is_everything } =
+        let Touched { clusters, purged, hosts, domains, reordered, is_everything } =
             std::mem::take(&mut self.state.touched);
         self.bells.every_part |= is_everything;
-        self.bells.hosts.extend(vacated);
+        self.bells.hosts.extend(reordered);
         for member in purged {
             self.verdicts.pending.remove(&member.instance.id);
             self.planner.stale.insert(member.instance.id.clone());

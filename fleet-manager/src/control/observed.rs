@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tidepool_model::protocol::charter::Condition;
 use tidepool_model::protocol::gateway::GatewayReport;
+use tidepool_model::protocol::harvest::HarvestReport;
 use tidepool_model::protocol::host::{HostReport, InstanceReport, Pace};
 use tidepool_model::{Bytes, GatewayId, HostId, InstanceId, Span};
 
@@ -49,6 +50,7 @@ pub struct SeenHost {
     pub purged: BTreeSet<InstanceId>,
     /// If it was asked.
     pub volumes: Option<BTreeMap<InstanceId, Option<Bytes>>>,
+    pub harvest: Option<Box<HarvestReport>>,
 }
 
 impl SeenHost {
@@ -99,6 +101,9 @@ impl Observed {
             SeenHost::default()
         });
         (seen.at, seen.run, seen.number, seen.free_disk) = (at, run, number, free_disk);
+        if facts.is_some() || report.harvest.is_some() {
+            seen.harvest = report.harvest.map(Box::new);
+        }
         if facts.is_some() {
             let listed: BTreeSet<_> = instances.iter().map(|it| &it.instance).collect();
             gone = seen.instances.keys().filter(|id| !listed.contains(id)).cloned().collect();
@@ -156,6 +161,11 @@ impl Observed {
     /// `None` if it is silent, or unknown.
     pub fn host(&self, id: &HostId) -> Option<&SeenHost> {
         self.hosts.get(id).filter(|seen| self.clock - seen.at < self.silent_after)
+    }
+
+    /// What a live host lends, and how its tasks stand.
+    pub fn harvest(&self, id: &HostId) -> Option<&HarvestReport> {
+        self.host(id)?.harvest.as_deref()
     }
 
     /// It is not even on its way to being silent.

@@ -6,6 +6,7 @@ use tidepool_model::{HostId, Span};
 
 use super::observed::Observed;
 use super::{Control, charters};
+use crate::harvest;
 use crate::state::{Member, State};
 use crate::store::hosts::Host;
 
@@ -36,6 +37,7 @@ pub fn for_host(control: &Control, id: &HostId) -> Orders {
         survey: has_only_copy || verdicts.surveyors.contains(id),
         gateways: observed.gateways_via(),
         upgrade: host.and_then(|host| host.upgrade).map(|upgrade| upgrade.run),
+        harvest: harvest::orders(control, id),
     }
 }
 

@@ -255,6 +255,7 @@ impl World {
             volumes: is_asked.then(|| sizes.collect()),
             has_same_volumes: false,
             cannot_upgrade: None,
+            harvest: None,
             journal: JournalBatch { journal_id: "journal".into(), entries: it.journal.clone(), complete_until },
         };
         let message = Message::Report(Box::new(agent.reporter.compose(whole, STEP * now)));

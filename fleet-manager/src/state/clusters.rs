@@ -202,7 +202,7 @@ impl Clusters {
         it: Option<Placement>,
         touched: &mut Touched,
     ) {
-        touched.vacated.extend(it.is_none().then(|| host.clone()));
+        touched.reordered.extend(it.is_none().then(|| host.clone()));
         self.edit(id, touched, |member| {
             member.placements.retain(|other| other.host != *host);
             member.placements.reserve_exact(usize::from(it.is_some()));

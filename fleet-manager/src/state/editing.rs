@@ -5,12 +5,13 @@ use std::sync::Arc;
 use tidepool_model::protocol::host::Intent;
 use tidepool_model::{Acu, ClusterId, Decision, HostId, InstanceId, Timestamp};
 
-use super::{Change, Record, State};
+use super::{Change, Record, State, TaskKey};
 use crate::store::clusters::{Cluster, Lifecycle};
 use crate::store::events::{About, Entry};
 use crate::store::hosts::Host;
 use crate::store::identity::USER_SLOTS;
 use crate::store::instances::Instance;
+use crate::store::jobs::Task;
 use crate::store::placements::Placement;
 
 impl State {
@@ -37,10 +38,19 @@ impl State {
         self.put(Change::Host(Arc::new(host)));
     }
 
-    pub fn add_instance(&mut self, id: InstanceId, cluster: &ClusterId, tier: u8) {
-        let seq = self.next_number();
+    pub fn put_task(&mut self, key: TaskKey, task: Task) {
+        self.put(Change::Task(key, Box::new(task)));
+    }
+
+    /// For the instance or the job with this seq.
+    pub fn free_user_slot(&self, seq: i64) -> Option<u32> {
         let first = u32::try_from(seq % i64::from(USER_SLOTS)).unwrap_or_default();
         let mut slots = (first..first + USER_SLOTS).map(|slot| slot % USER_SLOTS);
+        slots.find(|slot| !self.clusters.is_slot_taken(*slot) && !self.jobs.is_slot_taken(*slot))
+    }
+
+    pub fn add_instance(&mut self, id: InstanceId, cluster: &ClusterId, tier: u8) {
+        let seq = self.next_number();
         self.put_instance(Instance {
             id,
             seq,
@@ -49,7 +59,7 @@ impl State {
             lifecycle: Lifecycle::Live,
             lost: false,
             purge_after: None,
-            user_slot: slots.find(|slot| !self.clusters.is_slot_taken(*slot)),
+            user_slot: self.free_user_slot(seq),
             storage_domain: None,
             host: None,
             epoch: 0,

@@ -8,6 +8,7 @@ mod access;
 mod clusters;
 mod editing;
 mod hosts;
+mod jobs;
 mod members;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,6 +17,7 @@ use std::sync::Arc;
 pub use access::Access;
 pub use clusters::Clusters;
 pub use hosts::Hosts;
+pub use jobs::{JobEntry, Jobs, TaskKey};
 pub use members::Member;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
@@ -27,6 +29,7 @@ use crate::store::gateways::Gateway;
 use crate::store::hosts::Host;
 use crate::store::idempotency::Kept;
 use crate::store::instances::Instance;
+use crate::store::jobs::{Framework, Job, Task};
 use crate::store::machines::Machine;
 use crate::store::migrations::Migration;
 use crate::store::placements::Placement;
@@ -52,6 +55,12 @@ pub enum Change {
     NoPlacement(InstanceId, HostId),
     Migration(Arc<Migration>),
     Promotion(Arc<Promotion>),
+    Framework(Arc<Framework>),
+    NoFramework(i64),
+    Job(Arc<Job>),
+    /// With its tasks.
+    NoJob(i64),
+    Task(TaskKey, Box<Task>),
     Record(Box<Record>),
 }
 
@@ -101,8 +110,8 @@ pub struct Touched {
     pub hosts: BTreeSet<HostId>,
     /// Those that have gained or lost a host that stays.
     pub domains: BTreeSet<String>,
-    /// Hosts that have lost a placement.
-    pub vacated: BTreeSet<HostId>,
+    /// Hosts that have lost a placement, or whose tasks have changed.
+    pub reordered: BTreeSet<HostId>,
     /// Something that is in every part's orders.
     pub is_everything: bool,
 }
@@ -112,6 +121,7 @@ pub struct State {
     pub access: Access,
     pub hosts: Hosts,
     pub clusters: Clusters,
+    pub jobs: Jobs,
     pub gateways: BTreeMap<GatewayId, Gateway>,
     pub machines: BTreeMap<HostId, Machine>,
     pub touched: Touched,
@@ -136,6 +146,7 @@ impl State {
             access: Access::default(),
             hosts: Hosts::default(),
             clusters: Clusters::default(),
+            jobs: Jobs::default(),
             gateways: BTreeMap::new(),
             machines: BTreeMap::new(),
             touched: Touched::default(),
@@ -184,6 +195,11 @@ impl State {
             Change::NoPlacement(instance, host) => self.clusters.set_placement(&instance, &host, None, touched),
             Change::Migration(migration) => self.clusters.set_migration(migration, touched),
             Change::Promotion(promotion) => self.clusters.set_promotion(promotion, touched),
+            Change::Framework(framework) => drop(self.jobs.frameworks.insert(framework.seq, framework)),
+            Change::NoFramework(seq) => drop(self.jobs.frameworks.remove(&seq)),
+            Change::Job(job) => self.jobs.set_job(job),
+            Change::NoJob(seq) => self.jobs.remove_job(seq, touched),
+            Change::Task(key, task) => self.jobs.set_task(key, *task, touched),
             Change::Record(_) => {}
         }
     }

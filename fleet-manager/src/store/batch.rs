@@ -29,6 +29,10 @@ enum Lane {
     Placements,
     Migrations,
     Promotions,
+    Frameworks,
+    Jobs,
+    Tasks,
+    TasksOfRemovedJobs,
     Maximums,
     Answers,
     Peaks,
@@ -55,6 +59,10 @@ impl Lane {
             Self::Placements => ("placements", 2),
             Self::Migrations => ("migrations", 1),
             Self::Promotions => ("promotions", 1),
+            Self::Frameworks => ("frameworks", 1),
+            Self::Jobs => ("jobs", 1),
+            Self::Tasks => ("tasks", 2),
+            Self::TasksOfRemovedJobs => ("tasks", 1),
             Self::Maximums => ("maximum_changes", 1),
             Self::Answers => ("idempotency_keys", 2),
             Self::Peaks => ("hourly_peaks", 1),
@@ -118,6 +126,14 @@ impl Batch {
             }
             Change::Migration(migration) => (Lane::Migrations, PUT, migration.row()),
             Change::Promotion(promotion) => (Lane::Promotions, PUT, promotion.row()),
+            Change::Framework(framework) => (Lane::Frameworks, PUT, framework.row()),
+            Change::NoFramework(seq) => (Lane::Frameworks, Verb::Remove, row![seq: seq]),
+            Change::Job(job) => (Lane::Jobs, PUT, job.row()),
+            Change::NoJob(seq) => {
+                self.push(Lane::TasksOfRemovedJobs, Verb::Remove, row![job: seq]);
+                (Lane::Jobs, Verb::Remove, row![seq: seq])
+            }
+            Change::Task((job, index), task) => (Lane::Tasks, PUT, task.row(job, index)),
             Change::Record(record) => return self.add_record(*record),
         };
         self.push(lane, verb, row);

@@ -7,6 +7,7 @@ use tidepool_model::{ClusterId, Timestamp};
 use tidepool_policy::MOVES_REMEMBERED;
 
 use super::clusters::Cluster;
+use super::columns::Columns;
 use super::instances::Instance;
 use super::promotions::Promotion;
 use super::{Db, Result, clusters, gateways, hosts, instances, machines, migrations, placements, promotions};
@@ -21,12 +22,15 @@ pub async fn state(db: &mut Db, now: Timestamp, seed: u64) -> Result<State> {
     let last_number = sqlx::query_scalar("SELECT last_number FROM fleet").fetch_one(&mut *db).await?;
     let mut state = State::new(now, last_number, seed);
     type Read = fn(&AnyRow) -> Result<Change>;
-    let small: [(_, Read); 5] = [
+    let small: [(_, Read); 8] = [
         ("SELECT * FROM tenants", |row| tenants::read(row).map(Change::Tenant)),
         ("SELECT * FROM access_tokens", |row| tokens::read(row).map(Arc::new).map(Change::Token)),
         ("SELECT * FROM hosts", |row| hosts::read(row).map(Arc::new).map(Change::Host)),
         ("SELECT * FROM gateways", |row| gateways::read(row).map(Change::Gateway)),
         ("SELECT * FROM machines", |row| machines::read(row).map(Box::new).map(Change::Machine)),
+        ("SELECT * FROM frameworks", |row| row.json("record").map(Change::Framework)),
+        ("SELECT * FROM jobs", |row| row.json("record").map(Change::Job)),
+        ("SELECT * FROM tasks", |row| Ok(Change::Task((row.int("job")?, row.int("number")?), row.json("record")?))),
     ];
     for (query, read) in small {
         for row in sqlx::query(query).fetch_all(&mut *db).await? {

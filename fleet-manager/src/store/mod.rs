@@ -15,6 +15,7 @@ pub mod hosts;
 pub mod idempotency;
 pub mod identity;
 pub mod instances;
+pub mod jobs;
 pub mod lease;
 pub mod load;
 pub mod machines;

@@ -2,11 +2,12 @@
 
 use sqlx::Row as _;
 use sqlx::any::AnyRow;
+use tidepool_model::api::Allowance;
 use tidepool_model::{Acu, Timestamp};
 
 use super::Result;
 use super::columns::Columns;
-use super::rows::{Row, row};
+use super::rows::{Row, json, row};
 
 /// The tenant that an operator's or a planner's token acts as.
 pub const DEFAULT_TENANT: &str = "default";
@@ -16,6 +17,7 @@ pub struct Tenant {
     pub seq: i64,
     pub name: String,
     pub quota: Option<Acu>,
+    pub harvest: Option<Allowance>,
     pub created_at: Timestamp,
 }
 
@@ -23,7 +25,7 @@ impl Tenant {
     pub(super) fn row(&self) -> Row {
         row![
             seq: self.seq, name: &self.name, lower_name: self.name.to_ascii_lowercase(), quota_milli: self.quota,
-            created_ms: self.created_at,
+            harvest: self.harvest.as_ref().map(json), created_ms: self.created_at,
         ]
     }
 }
@@ -33,6 +35,7 @@ pub(super) fn read(row: &AnyRow) -> Result<Tenant> {
         seq: row.int("seq")?,
         name: row.try_get("name")?,
         quota: row.maybe_int("quota_milli")?.map(Acu::from_milli),
+        harvest: row.json("harvest")?,
         created_at: row.time("created_ms")?,
     })
 }

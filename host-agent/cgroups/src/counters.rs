@@ -67,8 +67,23 @@ impl Group {
         })
     }
 
+    /// With its page cache, here and in the groups beneath.
+    pub fn memory_used(&self) -> io::Result<Bytes> {
+        number(&self.memory.join(if self.v2 { "memory.current" } else { "memory.usage_in_bytes" })).map(Bytes)
+    }
+
     pub fn memory_limit(&self) -> io::Result<Bytes> {
         number(&self.memory.join(if self.v2 { "memory.max" } else { "memory.limit_in_bytes" })).map(Bytes)
+    }
+
+    /// If not, any kill for lack of memory was the whole machine's.
+    pub fn has_reached_memory_limit(&self) -> io::Result<bool> {
+        let events = if self.v2 {
+            Keyed::read(&self.memory.join("memory.events"))?.get("oom")
+        } else {
+            number(&self.memory.join("memory.failcnt"))
+        };
+        events.map(|count| count > 0)
     }
 
     pub fn out_of_memory_kills(&self) -> io::Result<u64> {

@@ -16,9 +16,8 @@ const PARTS_LEAF: &str = "tidepool-parts";
 impl Group {
     /// The group that a process is in.
     pub fn of_process(pid: i32) -> io::Result<Self> {
-        let memberships = Process::new(pid).and_then(|process| process.cgroups()).map_err(io::Error::other)?;
-        let mounts = Process::myself().and_then(|process| process.mountinfo()).map_err(io::Error::other)?;
-        let mut group = locate(&memberships.0, &mounts.0)?;
+        let (memberships, mounts) = whereabouts(pid)?;
+        let mut group = locate(&memberships, &mounts)?;
         if group.v2 && !group.offers("io")? {
             group.io = None;
         }
@@ -65,7 +64,10 @@ impl Group {
         if fs::read_dir(&self.memory)?.flatten().filter(|entry| entry.path().is_dir()).count() > 1 {
             return Ok(());
         }
-        fs::write(self.memory.join("cgroup.subtree_control"), "-cpu -memory -io")?;
+        let controllers = self.memory.join("cgroup.subtree_control");
+        // A kernel without cpusets refuses the name.
+        fs::write(&controllers, "-cpuset").ok();
+        fs::write(controllers, "-cpu -memory -io")?;
         self.attach(std::process::id())?;
         leaf.remove()
     }
@@ -93,12 +95,18 @@ impl Group {
         self.allow_children()
     }
 
-    fn offers(&self, controller: &str) -> io::Result<bool> {
+    pub(crate) fn offers(&self, controller: &str) -> io::Result<bool> {
         Ok(read(&self.memory.join("cgroup.controllers"))?.split_whitespace().any(|offered| offered == controller))
     }
 }
 
-fn writable(directory: &Path) -> bool {
+pub(crate) fn whereabouts(pid: i32) -> io::Result<(Vec<ProcessCGroup>, Vec<MountInfo>)> {
+    let memberships = Process::new(pid).and_then(|process| process.cgroups()).map_err(io::Error::other)?;
+    let mounts = Process::myself().and_then(|process| process.mountinfo()).map_err(io::Error::other)?;
+    Ok((memberships.0, mounts.0))
+}
+
+pub(crate) fn writable(directory: &Path) -> bool {
     access(directory, AccessFlags::W_OK).is_ok()
 }
 
@@ -112,18 +120,21 @@ fn unified(directory: PathBuf) -> Group {
     }
 }
 
+fn directory(membership: &ProcessCGroup, mount: &MountInfo) -> Option<PathBuf> {
+    // In a container only a part of the hierarchy may be mounted.
+    let below = Path::new(&membership.pathname).strip_prefix(&mount.root).ok()?;
+    Some(mount.mount_point.components().chain(below.components()).collect())
+}
+
+pub(crate) fn on_v1(controller: &str, memberships: &[ProcessCGroup], mounts: &[MountInfo]) -> Option<PathBuf> {
+    let membership = memberships.iter().find(|member| member.controllers.iter().any(|name| name == controller))?;
+    let mut mounts = mounts.iter().filter(|mount| mount.super_options.contains_key(controller));
+    mounts.find_map(|mount| directory(membership, mount).filter(|_| mount.fs_type == "cgroup"))
+}
+
 /// A hybrid machine has its controllers on v1, so v1 is looked for first.
 fn locate(memberships: &[ProcessCGroup], mounts: &[MountInfo]) -> io::Result<Group> {
-    let directory = |membership: &ProcessCGroup, mount: &MountInfo| {
-        // In a container only a part of the hierarchy may be mounted.
-        let below = Path::new(&membership.pathname).strip_prefix(&mount.root).ok()?;
-        Some(mount.mount_point.components().chain(below.components()).collect::<PathBuf>())
-    };
-    let on_v1 = |controller: &str| {
-        let membership = memberships.iter().find(|member| member.controllers.iter().any(|name| name == controller))?;
-        let mut mounts = mounts.iter().filter(|mount| mount.super_options.contains_key(controller));
-        mounts.find_map(|mount| directory(membership, mount).filter(|_| mount.fs_type == "cgroup"))
-    };
+    let on_v1 = |controller| on_v1(controller, memberships, mounts);
     if let (Some(memory), Some(cpu), Some(cpu_accounting)) = (on_v1("memory"), on_v1("cpu"), on_v1("cpuacct")) {
         return Ok(Group { v2: false, memory, cpu, cpu_accounting, io: on_v1("blkio") });
     }

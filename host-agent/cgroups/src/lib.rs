@@ -5,6 +5,7 @@
 //! here, because it reports a failed read as zero.
 
 mod counters;
+mod cpuset;
 mod discovery;
 mod limits;
 
@@ -15,6 +16,7 @@ use cgroups_rs::CgroupPid;
 use cgroups_rs::fs::Controller;
 use cgroups_rs::fs::pid::PidController;
 pub use counters::PageCache;
+pub use cpuset::Cpuset;
 pub use limits::Disk;
 use serde::{Deserialize, Serialize};
 
@@ -67,9 +69,7 @@ impl Group {
             return Ok(());
         }
         let controllers = if self.io.is_some() { "+cpu +memory +io" } else { "+cpu +memory" };
-        let file = self.memory.join("cgroup.subtree_control");
-        fs::write(&file, controllers)
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", file.display())))
+        write(&self.memory.join("cgroup.subtree_control"), controllers)
     }
 
     pub fn attach(&self, pid: u32) -> io::Result<()> {
@@ -101,6 +101,11 @@ impl Group {
             operation(&group).map_err(|error| failed(verb, directory, &error))
         })
     }
+}
+
+fn write(file: &Path, text: &str) -> io::Result<()> {
+    fs::write(file, text)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot write {}: {error}", file.display())))
 }
 
 fn failed(verb: &str, directory: &Path, error: &cgroups_rs::fs::error::Error) -> io::Error {

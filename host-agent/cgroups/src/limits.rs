@@ -10,7 +10,7 @@ use cgroups_rs::fs::memory::MemController;
 use serde::{Deserialize, Serialize};
 use tidepool_model::Bytes;
 
-use crate::{Group, failed};
+use crate::{Group, failed, write};
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 const LEAST_QUOTA_MICROS: f64 = 1000.0;
@@ -60,6 +60,22 @@ impl Group {
         CpuController::new(self.cpu.clone(), PathBuf::new(), self.v2)
             .set_cfs_quota_and_period(Some(quota), Some(CPU_PERIOD_MICROS))
             .map_err(|error| failed("bound the CPU of", &self.cpu, &error))
+    }
+
+    /// Beside its siblings, as if it were this many ordinary groups.
+    pub fn weigh_cpu(&self, weight: f64) -> io::Result<()> {
+        let (file, ordinary, least, most) =
+            if self.v2 { ("cpu.weight", 100.0, 1.0, 10_000.0) } else { ("cpu.shares", 1024.0, 2.0, 262_144.0) };
+        write(&self.cpu.join(file), &format!("{:.0}", f64::clamp(weight * ordinary, least, most)))
+    }
+
+    /// An idle group has next to no weight, and a sibling that wakes takes its CPU at once. Before Linux 5.15 it has
+    /// only the first.
+    pub fn set_idle(&self, is_idle: bool) -> io::Result<()> {
+        match self.cpu.join("cpu.idle") {
+            file if file.exists() => write(&file, if is_idle { "1" } else { "0" }),
+            _ => self.weigh_cpu(if is_idle { 0.0 } else { 1.0 }),
+        }
     }
 
     /// Bounds reads and writes, each at `rate` a second. Does nothing without the I/O controller.

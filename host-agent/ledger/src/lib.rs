@@ -1,6 +1,6 @@
 //! A host's reservations. Pure: time is passed in, as time since any fixed moment.
 //!
-//! The sum never exceeds the host's size. A reservation rises in `admit` and `settle`, and falls only when its owner
+//! Their sum, with the memory that is lent to `batch` tasks, never exceeds the host's size. A reservation rises in `admit` and `settle`, and falls only when its owner
 //! has seen the memory free and calls `lower` or `release`.
 
 mod bucket;
@@ -33,6 +33,8 @@ pub enum HeldBack {
     Rationed,
     #[error("its host paces growth, so that a move can relieve it in time")]
     Paced,
+    #[error("its host is taking back memory that it had lent")]
+    Lent,
 }
 
 #[derive(Clone, Debug)]
@@ -42,6 +44,8 @@ struct Account {
     /// The claim with its headroom, or with its loan.
     wanted: Acu,
     vital: Acu,
+    /// As of its last claim.
+    max: Acu,
     bucket: Bucket,
 }
 
@@ -63,12 +67,14 @@ pub struct Ledger<K> {
     /// They have no account, and some room is kept for their waking.
     paused: BTreeSet<K>,
     reserved: Acu,
+    /// It is no part of the heat, or of the room that is shared out.
+    lent: Acu,
 }
 
 impl<K: Ord + Clone> Ledger<K> {
     pub fn new(size: Acu, rules: Rules) -> Self {
-        let (accounts, waiting) = (BTreeMap::new(), BTreeSet::new());
-        Self { size, rules, rationing: false, accounts, waiting, paused: BTreeSet::new(), reserved: Acu::ZERO }
+        let (accounts, waiting, paused, reserved, lent) = Default::default();
+        Self { size, rules, rationing: false, accounts, waiting, paused, reserved, lent }
     }
 
     pub fn follow(&mut self, rules: Rules, rationing: bool) {
@@ -81,6 +87,37 @@ impl<K: Ord + Clone> Ledger<K> {
 
     pub fn total_reserved(&self) -> Acu {
         self.reserved
+    }
+
+    /// The reservations, with what is being claimed beyond them.
+    pub fn total_claimed(&self) -> Acu {
+        let beyond = self.waiting.iter().map(|key| &self.accounts[key]).map(|it| it.claim.max(it.vital) - it.reserved);
+        (self.reserved + beyond.sum()).min(self.size)
+    }
+
+    /// The most that any one instance could still add to what it has or has claimed.
+    pub fn largest_growth(&self) -> Acu {
+        self.accounts.values().map(|it| it.max - it.reserved.max(it.claim)).max().unwrap_or_default()
+    }
+
+    pub fn lent(&self) -> Acu {
+        self.lent
+    }
+
+    /// Raises what is lent, if nobody has claimed that room.
+    pub fn lend(&mut self, to: Acu) -> bool {
+        let is_free = to <= self.size - self.total_claimed();
+        self.lent = if is_free { self.lent.max(to) } else { self.lent };
+        is_free
+    }
+
+    /// For what tasks have been seen to hold.
+    pub fn observe_lent(&mut self, lent: Acu) {
+        self.lent = lent;
+    }
+
+    fn free(&self) -> Acu {
+        self.size - self.reserved - self.lent
     }
 
     pub fn reserved(&self, key: &K) -> Option<Acu> {
@@ -106,7 +143,7 @@ impl<K: Ord + Clone> Ledger<K> {
 
     /// Opens an account, whole or not at all. Repeating it changes nothing.
     pub fn admit(&mut self, key: K, wanted: Acu, now: Duration) -> Result<(), NoRoom> {
-        let (wanted, room) = (wanted.step_up(), self.size - self.reserved);
+        let (wanted, room) = (wanted.step_up(), self.free());
         if self.accounts.contains_key(&key) {
             return Ok(());
         }
@@ -115,7 +152,14 @@ impl<K: Ord + Clone> Ledger<K> {
         }
         self.reserved += wanted;
         self.paused.remove(&key);
-        let account = Account { reserved: wanted, claim: wanted, wanted, vital: Acu::ZERO, bucket: Bucket::full(now) };
+        let account = Account {
+            reserved: wanted,
+            claim: wanted,
+            wanted,
+            vital: Acu::ZERO,
+            max: wanted,
+            bucket: Bucket::full(now),
+        };
         self.accounts.insert(key, account);
         Ok(())
     }
@@ -123,7 +167,7 @@ impl<K: Ord + Clone> Ledger<K> {
     /// Raises an account to what an arriving instance holds, whole or not at all.
     pub fn enlarge(&mut self, key: K, to: Acu, now: Duration) -> Result<(), NoRoom> {
         let held = self.reserved(&key).unwrap_or_default();
-        let (wanted, room) = (to.step_up().max(held), self.size - self.reserved + held);
+        let (wanted, room) = (to.step_up().max(held), self.free() + held);
         if wanted > room {
             return Err(NoRoom { wanted, room });
         }
@@ -136,7 +180,7 @@ impl<K: Ord + Clone> Ledger<K> {
     pub fn claim(&mut self, key: &K, capacity: Acu, vital: Acu, range: AcuRange) {
         let Some(account) = self.accounts.get_mut(key) else { return };
         let asked = capacity.step_up().max(range.floor());
-        account.claim = asked.min(range.max.max(account.capacity()));
+        (account.claim, account.max) = (asked.min(range.max.max(account.capacity())), range.max);
         account.vital = vital.step_up().min(asked).min(range.max_with_loan());
         let headroom = account.claim.times(self.rules.scaling.headroom).step_down();
         account.wanted = (account.claim + headroom).min(range.max).max(asked.min(account.reserved)).max(account.vital);
@@ -198,6 +242,7 @@ impl<K: Ord + Clone> Ledger<K> {
         let mut turns: BinaryHeap<_> =
             self.waiting.iter().filter_map(|key| self.turn(key, self.accounts[key].reserved)).collect();
         while room >= Acu::STEP
+            && self.free() >= Acu::STEP
             && let Some(Reverse((need, dealt, key))) = turns.pop()
         {
             if need != Need::Vital && room < self.wake_reserve() + Acu::STEP {
@@ -230,6 +275,7 @@ impl<K: Ord + Clone> Ledger<K> {
         self.accounts.get(key).filter(|account| account.claim > account.reserved)?;
         Some(match self.temperature_at(self.reserved + Acu::STEP) {
             _ if self.size - self.reserved < self.wake_reserve() + Acu::STEP => HeldBack::Full,
+            _ if self.free() < Acu::STEP => HeldBack::Lent,
             Temperature::Critical => HeldBack::Rationed,
             _ => HeldBack::Paced,
         })

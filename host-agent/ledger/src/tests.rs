@@ -208,3 +208,15 @@ fn an_account_that_is_held_neither_grows_nor_waits() {
     ledger.hold(&0);
     assert_eq!((after(&mut ledger, 50), ledger.is_pacing()), (vec![2.0, 90.0], false));
 }
+
+#[test]
+fn lent_memory_is_no_heat_and_is_reserved_only_once_it_has_been_seen_free() {
+    let mut ledger = host(&[2.0]);
+    assert!(!ledger.lend(acu(98.5)) && ledger.lend(acu(97.0)));
+    assert_eq!(ledger.admit(1, acu(2.0), Duration::ZERO), Err(NoRoom { wanted: acu(2.0), room: acu(1.0) }));
+    ledger.claim(&0, acu(10.0), acu(10.0), WIDE);
+    assert_eq!((after(&mut ledger, 50), ledger.held_back(&0)), (vec![3.0], Some(HeldBack::Lent)));
+    ledger.observe_lent(acu(80.0));
+    assert!(ledger.total_claimed() == acu(10.0) && !ledger.lend(acu(90.5)));
+    assert_eq!(after(&mut ledger, 0), [11.0], "a hot host would grant no headroom");
+}

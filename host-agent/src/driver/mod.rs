@@ -18,9 +18,11 @@ use tidepool_instance_manager::{Plan, RunDir, RunningEngine};
 use tidepool_model::protocol::host::{Assignment, GuestFigures, Hypervisor, InstalledEngine, Passage, Rules};
 use tidepool_model::settings::Moves;
 use tidepool_model::{Acu, EngineKind, HostId, InstanceId};
+use tidepool_platform::Doing;
 use tidepool_platform::process::{ProcessIdentity, RUNNING_PROGRAM, is_own_program};
 use tidepool_platform::stored::Stored;
 pub use tidepool_qemu::migration::Sent;
+use tokio::process::Command;
 
 use crate::state::InstanceDirs;
 use crate::volumes::Volumes;
@@ -28,6 +30,7 @@ use crate::volumes::Volumes;
 const BOOST_CORES: f64 = 1.0;
 
 /// What every driver knows of its host.
+#[derive(Clone)]
 pub struct Site {
     pub host: HostId,
     pub size: Acu,
@@ -51,8 +54,25 @@ impl Site {
         self.parent.as_ref().ok().map(|parent| parent.child(&format!("tidepool-{}-{instance}", self.host)))
     }
 
-    fn uid_for(&self, assignment: &Assignment, rules: &Rules) -> u32 {
-        self.first_uid.unwrap_or(rules.first_uid) + assignment.user_slot
+    pub fn uid(&self, rules: &Rules, user_slot: u32) -> u32 {
+        self.first_uid.unwrap_or(rules.first_uid) + user_slot
+    }
+
+    /// This program, as a process that outlives the agent.
+    pub fn own_command(&self, subcommand: &str, dir: &Path) -> Command {
+        let mut command = Command::new(self.program());
+        command.arg0(&self.program).arg(subcommand).arg("--dir").arg(dir).env_remove("TIDEPOOL_TOKEN").current_dir("/");
+        // A Ctrl-C that is meant for the agent must not reach it.
+        command.process_group(0);
+        command
+    }
+
+    /// `None` if it has ended already.
+    pub fn spawn(&self, command: &mut Command) -> io::Result<Option<ProcessIdentity>> {
+        let mut child = command.spawn().doing(format!("run {}", self.program.display()))?;
+        let identity = child.id().and_then(|pid| ProcessIdentity::of(pid.try_into().ok()?));
+        tokio::spawn(async move { child.wait().await });
+        Ok(identity)
     }
 
     /// A plan with no user, bounds or template of its own.
@@ -137,6 +157,8 @@ pub trait Driver: Send + Sync {
     /// Why bounds are not enforced, if they are not.
     fn unenforced(&self) -> Option<String>;
     fn presence(&self, instance: &InstanceId) -> Presence;
+    /// The cgroup that holds its engine and bounds its cache, if it has one.
+    fn engine_group(&self, instance: &InstanceId) -> Option<Group>;
     /// Where its engine listens.
     fn address(&self, assignment: &Assignment) -> IpAddr;
     /// Claims the volume, and starts an instance of which nothing is running. Gives the cause if it had saved memory

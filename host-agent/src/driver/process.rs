@@ -19,9 +19,9 @@ use tidepool_instance_manager::engine::Installation;
 use tidepool_instance_manager::{Plan, RunDir, RunningEngine};
 use tidepool_model::protocol::host::{Assignment, InstalledEngine, Rules};
 use tidepool_model::{Acu, InstanceId};
+use tidepool_platform::logs;
 use tidepool_platform::process::{ProcessIdentity, Signal, is_root};
 use tidepool_platform::stored::{self, Stored};
-use tidepool_platform::{Doing, logs};
 
 use super::{BOOST_CORES, Bounds, Driver, Presence, Site, release};
 
@@ -73,22 +73,9 @@ impl ProcessDriver {
     fn spawn_manager(&self, instance: &InstanceId, plan: &Plan, volume_lock: Stdio) -> io::Result<()> {
         let dir = self.dir(instance);
         plan.save_unsynced(&dir.plan())?;
-        let mut child = tokio::process::Command::new(self.site.program())
-            .arg0(&self.site.program)
-            .arg("instance-manager")
-            .arg("--dir")
-            .arg(dir.path())
-            .env_remove("TIDEPOOL_TOKEN")
-            .current_dir("/")
-            .stdin(volume_lock)
-            .stdout(Stdio::null())
-            .stderr(logs::open(&dir.manager_log())?)
-            // A Ctrl-C that is meant for the agent must not reach its databases.
-            .process_group(0)
-            .spawn()
-            .doing(format!("run {}", self.site.program.display()))?;
-        let identity = child.id().and_then(|pid| ProcessIdentity::of(pid.try_into().ok()?));
-        tokio::spawn(async move { child.wait().await });
+        let mut command = self.site.own_command("instance-manager", dir.path());
+        command.stdin(volume_lock).stdout(Stdio::null()).stderr(logs::open(&dir.manager_log())?);
+        let identity = self.site.spawn(&mut command)?;
         // The manager writes the same record for itself, so losing a race for the file is harmless.
         identity.map(|identity| identity.save_unsynced(&dir.running_manager()));
         Ok(())
@@ -109,6 +96,10 @@ impl Driver for ProcessDriver {
         Presence { manager: self.manager(instance).is_some(), engine }
     }
 
+    fn engine_group(&self, instance: &InstanceId) -> Option<Group> {
+        self.group(instance).map(|group| group.child("engine"))
+    }
+
     fn address(&self, _: &Assignment) -> IpAddr {
         self.address
     }
@@ -127,7 +118,7 @@ impl Driver for ProcessDriver {
         let group = self.create_group(instance)?;
         self.bound(instance, rules, bounds)?;
         let plan = Plan {
-            uid: is_root().then(|| self.site.uid_for(assignment, rules)),
+            uid: is_root().then(|| self.site.uid(rules, assignment.user_slot)),
             group: group.map(|group| group.child("engine")),
             disk: Disk::under(&self.site.volumes.path(instance)),
             ..self.site.plan(assignment, rules, capacity, installation.clone(), self.address)
@@ -164,7 +155,7 @@ impl Driver for ProcessDriver {
         self.kill_manager(instance);
         RunningEngine::find(&self.dir(instance)).inspect(|engine| engine.process.signal(Signal::SIGKILL));
         // PostgreSQL's backends would go on writing until they noticed.
-        let others = self.group(instance).and_then(|group| group.child("engine").processes().ok()).unwrap_or_default();
+        let others = self.engine_group(instance).and_then(|group| group.processes().ok()).unwrap_or_default();
         others.into_iter().filter_map(ProcessIdentity::of).for_each(|other| other.signal(Signal::SIGKILL));
     }
 

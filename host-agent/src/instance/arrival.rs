@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{BOOST_AFTER_THAW, Owner, RETRY_EVERY};
 use crate::driver::Arrival;
+use crate::lending::with_room;
 use crate::peers::{Approach, KeyHalf};
 use crate::state::Mark;
 
@@ -70,7 +71,8 @@ impl Owner {
     async fn accept(&mut self, assignment: &Assignment, passage: &Passage, offer: Offer) -> io::Result<Acceptance> {
         block_in_place(|| self.take_up(passage))?;
         let now = self.host.uptime();
-        self.host.in_ledger(|ledger| ledger.enlarge(self.id.clone(), offer.reserved, now)).map_err(io::Error::other)?;
+        with_room(&self.host, |ledger| ledger.enlarge(self.id.clone(), offer.reserved, now))
+            .map_err(io::Error::other)?;
         let (_, bounds) = self.starting_size()?;
         let half = KeyHalf::new()?;
         let (public_key, key) = (half.public.clone(), half.join(&offer.public_key)?);

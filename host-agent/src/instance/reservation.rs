@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::Owner;
 use crate::driver::Bounds;
+use crate::lending::with_room;
 
 const QUICKEST_RETRY: Duration = Duration::from_millis(20);
 const SLOWEST_RETRY: Duration = Duration::from_secs(1);
@@ -30,19 +31,21 @@ impl Owner {
         if self.paused.is_some() {
             return Ok(());
         }
-        let mut books = self.host.books();
-        let wanted = match assignment.intent {
-            Intent::Reserve => assignment.start,
-            // Any room held for a move is already in the ledger, so this is a cold start. Where the minimums do not all
-            // fit, each instance still gets to run, and claims the rest.
-            Intent::Run | Intent::Send | Intent::Stop => {
-                let others = books.slots.keys().filter(|id| **id != self.id && !books.ledger.is_paused(id));
-                let others = others.filter(|id| books.ledger.reserved(id).is_none());
-                let room = books.ledger.size() - books.ledger.total_reserved() - others.map(|_| Acu::STEP).sum();
-                assignment.range.floor().min(room).max(Acu::STEP)
-            }
-        };
-        books.ledger.admit(self.id.clone(), wanted, self.host.uptime()).map_err(io::Error::other)
+        let others = Vec::from_iter(self.host.books().slots.keys().filter(|id| **id != self.id).cloned());
+        let admitted = with_room(&self.host, |ledger| {
+            let wanted = match assignment.intent {
+                Intent::Reserve => assignment.start,
+                // Any room held for a move is already in the ledger, so this is a cold start. Where the minimums do not
+                // all fit, each instance still gets to run, and claims the rest.
+                Intent::Run | Intent::Send | Intent::Stop => {
+                    let others = others.iter().filter(|id| !ledger.is_paused(id) && ledger.reserved(id).is_none());
+                    let room = ledger.size() - ledger.total_reserved() - others.map(|_| Acu::STEP).sum();
+                    assignment.range.floor().min(room).max(Acu::STEP)
+                }
+            };
+            ledger.admit(self.id.clone(), wanted, self.host.uptime())
+        });
+        admitted.map_err(io::Error::other)
     }
 
     /// The capacity and bounds with which a new instance manager begins.

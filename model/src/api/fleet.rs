@@ -1,6 +1,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::Lending;
 use crate::protocol::host::{Hypervisor, InstalledEngine};
 use crate::settings::{DriverKind, Fleet};
 use crate::{Acu, ClusterId, Decision, GatewayId, HostId, InstanceId, Timestamp, words};
@@ -84,6 +85,8 @@ pub struct Host {
     pub warnings: Vec<String>,
     /// Why nothing is leaving a host that is hot or draining.
     pub stuck: Option<Stuck>,
+    /// Null unless harvesting is on, and the host reports.
+    pub lending: Option<Lending>,
     pub metrics_url: String,
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::charter::{Charter, Condition};
 use super::gateway::Reach;
+use super::harvest::{HarvestOrders, HarvestReport};
 use super::manager::Sizing;
 use super::{Known, Versioned};
 use crate::settings::{Accelerator, DriverKind, Fleet, Moves, Scaling};
@@ -30,6 +31,8 @@ pub struct Orders {
     pub gateways: Vec<Ipv4Addr>,
     /// The agent of this run is to start its program again, leaving its instances running.
     pub upgrade: Option<i64>,
+    #[serde(default)]
+    pub harvest: HarvestOrders,
 }
 
 impl Orders {
@@ -143,6 +146,9 @@ pub struct HostReport {
     /// Why it did not do as `Orders::upgrade` says.
     pub cannot_upgrade: Option<String>,
     pub journal: JournalBatch,
+    /// Absent while it is as before, and from a host that has had nothing to do with lending.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub harvest: Option<HarvestReport>,
 }
 
 /// What stays the same while an agent runs.

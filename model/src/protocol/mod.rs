@@ -2,6 +2,7 @@
 
 pub mod charter;
 pub mod gateway;
+pub mod harvest;
 pub mod host;
 pub mod joining;
 pub mod manager;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::charter::{Condition, Duty, Storage};
+use super::harvest::HarvestReport;
 use super::host::{HostReport, InstanceReport, Pace, Receipt};
 use crate::{Bytes, InstanceId, Span};
 
@@ -17,6 +18,7 @@ type Volumes = Option<BTreeMap<InstanceId, Option<Bytes>>>;
 struct Told {
     instances: BTreeMap<InstanceId, (Duration, InstanceReport)>,
     volumes: (Duration, Volumes),
+    harvest: Option<(Duration, HarvestReport)>,
 }
 
 #[derive(Default)]
@@ -56,6 +58,15 @@ impl Reporter {
             report.volumes = None;
         } else {
             told.volumes = (uptime, report.volumes.clone());
+        }
+
+        report.harvest.take_if(|present| {
+            told.harvest.as_ref().is_some_and(|(at, old)| {
+                old == present || (old.runs == present.runs && uptime.saturating_sub(*at) < figures)
+            })
+        });
+        if let Some(sent) = &report.harvest {
+            told.harvest = Some((uptime, sent.clone()));
         }
         report
     }

@@ -53,6 +53,9 @@ impl Settings {
             ("retention.events", self.retention.events, hour, decade),
             ("retention.usage", self.retention.usage, hour, decade),
             ("retention.audit", self.retention.audit, hour, decade),
+            ("retention.jobs", self.retention.jobs, second, decade),
+            ("harvest.notice", self.harvest.notice, Span::default(), Span::seconds(600)),
+            ("harvest.offer_life", self.harvest.offer_life, second, Span::seconds(600)),
             ("recovery.lost_after", self.recovery.lost_after, second, Span::days(7)),
             ("recovery.fence_deadline", self.recovery.fence_deadline, second, hour),
             ("store.lease", self.store.lease, Span::seconds(2), Span::seconds(300)),
@@ -89,6 +92,11 @@ impl Settings {
         }
         if self.host.address.is_unspecified() {
             return Err(FieldError::new("host.address", "must be an address that gateways can connect to"));
+        }
+        within("harvest.step", self.harvest.step, 0.0, 1.0)?;
+        within("harvest.margin", self.harvest.margin, 0.0, 10.0)?;
+        if !self.harvest.paths.iter().all(|path| path.is_absolute() && path.parent().is_some()) {
+            return Err(FieldError::new("harvest.paths", "must be absolute paths, other than /"));
         }
         self.check_control()?;
         self.check_storage()?;

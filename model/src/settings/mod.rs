@@ -26,6 +26,7 @@ pub struct Settings {
     pub readers: Readers,
     pub storage: Storage,
     pub backups: Backups,
+    pub harvest: Harvest,
     pub retention: Retention,
     pub store: Store,
     pub api: Api,
@@ -53,6 +54,7 @@ impl Default for Settings {
             readers: Readers::default(),
             storage: Storage::default(),
             backups: Backups::default(),
+            harvest: Harvest::default(),
             retention: Retention::default(),
             store: Store::default(),
             api: Api::default(),
@@ -194,11 +196,23 @@ table!(Backups {
     verify_every: Span = Span::days(7),
 });
 
+table!(Harvest {
+    enabled: bool = false,
+    margin: f64 = 0.25,
+    step: f64 = 0.25,
+    notice: Span = Span::seconds(10),
+    offer_life: Span = Span::seconds(10),
+    reserved_memory: Bytes = Bytes::mib(512),
+    nodes: Option<Vec<u32>> = None,
+    paths: Vec<PathBuf> = Vec::new(),
+});
+
 table!(Retention {
     deleted_volumes: Span = Span::days(7),
     events: Span = Span::days(30),
     usage: Span = Span::days(400),
     audit: Span = Span::days(400),
+    jobs: Span = Span::days(7),
 });
 
 table!(Store {

@@ -68,6 +68,12 @@ impl Summary {
             Some(seconds) => ("drain", format!("{} is empty after {}", drain.host, span(seconds))),
             None => ("drain", format!("{} was not emptied: {} instances stayed", drain.host, drain.instances_left)),
         }));
+        let bands = self.harvest.iter().flat_map(|it| [("batch", it.batch), ("best-effort", it.best_effort)]);
+        lines.extend(bands.map(|(band, it)| {
+            let (harvested, lendable, lost) = (it.harvested_acu_hours, it.lendable_acu_hours, it.lost_acu_hours);
+            let losses = format!("{lost:.0} more were lost in {} evictions", it.evictions);
+            (band, format!("{harvested:.0} ACU-hours harvested, of {lendable:.0} lendable; {losses}"))
+        }));
         let read = format!("{} series and {} samples in {} files", trace.series, trace.samples, trace.files);
         let mended = format!("{} repeats, {} gaps, {} empty values", trace.repeats, trace.gaps, trace.empty_values);
         lines.extend([("trace", read), ("mended", mended)].map(|(name, text)| (name, only_if(trace.files > 0, text))));

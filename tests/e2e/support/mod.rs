@@ -1,6 +1,7 @@
 mod api;
 mod cluster;
 mod fleet;
+mod jobs;
 mod machine;
 mod moto;
 mod parts;
@@ -14,6 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
 pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
+pub use jobs::{STAY, Subscription, merged};
 pub use machine::{Daemon, Frozen, NOBODY, Pid, Port, bytes_read, disk_limit, given, has_root, scratch_dir};
 pub use moto::Moto;
 pub use parts::{Manager, Part, Site};

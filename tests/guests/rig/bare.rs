@@ -23,6 +23,14 @@ use crate::support::*;
 /// A script may run a whole test, which has deadlines of its own.
 const SCRIPT_DEADLINE: Duration = Duration::from_secs(900);
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Memory {
+    /// That of one ACU.
+    Plugged,
+    /// Of 1 GiB and one CPU each. The second CPU begins offline.
+    TwoNodes,
+}
+
 pub struct Bare {
     pub qemu: Daemon,
     dir: TempDir,
@@ -55,6 +63,38 @@ impl Bare {
 
     /// Boots the image into a shell script, with `files` beside it in /volume. Gives what it printed.
     pub fn run_script(script: &str, files: &[&Path], address: Ipv4Addr, namespace: &Namespace) -> String {
+        Self::run_script_on(Memory::Plugged, script, files, address, namespace)
+    }
+
+    /// Runs one of these tests in a guest, on pure v2. `up` gets a group with no other process in it, as a service does.
+    pub fn run_test(name: &str, memory: Memory, preparation: &str, files: &[&Path]) -> String {
+        let tests = std::env::current_exe().unwrap();
+        let script = format!(
+            r#"for kind in proc sysfs; do busybox mount -t $kind $kind /${{kind%fs}}; done
+            busybox mount -t cgroup2 cgroup2 /sys/fs/cgroup; busybox mount -t tmpfs tmpfs /tmp
+            busybox mount -o bind /volume /var/tmp; ip link set lo up
+            echo '+cpu +cpuset +memory +io' >/sys/fs/cgroup/cgroup.subtree_control; mkdir /sys/fs/cgroup/service
+            printf '#!/bin/sh\necho $$ >/sys/fs/cgroup/service/cgroup.procs\nexec tidepool "$@"\n' >/tmp/service
+            chmod +x /tmp/service
+            {preparation}
+            CI=true TIDEPOOL_PROGRAM=/tmp/service /volume/{} --nocapture --color never {name}
+            echo "groups left: $(find /sys/fs/cgroup/service -mindepth 1 -type d | wc -l)""#,
+            tests.file_name().unwrap().display()
+        );
+        let files = [files, &[&tests]].concat();
+        let output =
+            Self::run_script_on(memory, &script, &files, Ipv4Addr::new(10, 208, 0, 1), &Namespace::create().unwrap());
+        ["test result: ok. 1 passed", "groups left: 0"].into_iter().for_each(|words| assert_mentions(&output, words));
+        output
+    }
+
+    fn run_script_on(
+        memory: Memory,
+        script: &str,
+        files: &[&Path],
+        address: Ipv4Addr,
+        namespace: &Namespace,
+    ) -> String {
         let volume = scratch_dir();
         let content = volume.path().join("content");
         fs::create_dir(&content).unwrap();
@@ -68,10 +108,20 @@ impl Bare {
 
         let root = image().unwrap().file_stem().unwrap().to_str().unwrap().parse().unwrap();
         let qemu = Installation::find(&qemu_settings()).unwrap();
-        let machine = Machine::new(&qemu, AcuSize::default(), Acu::whole(1), address, root, Bytes::gib(2));
+        let mut machine = Machine::new(&qemu, AcuSize::default(), Acu::whole(1), address, root, Bytes::gib(2));
         let init = r#"/bin/sh -c "/bin/busybox mount -t ext4 /dev/vdb /volume && . /volume/script""#;
-        let mut bare = Self::start(&machine, init, volume.path(), namespace, &Tap(address).name(), &[]);
-        bare.monitor().ask_to_plug(machine.pluggable).unwrap();
+        let mut nodes = String::new();
+        if memory == Memory::TwoNodes {
+            (machine.vcpus, machine.boot_memory) = (2, Bytes::gib(2));
+            nodes.extend(
+                [0, 1].map(|n| format!("-object memory-backend-ram,id=n{n},size=1G -numa node,memdev=n{n},cpus={n} ")),
+            );
+        }
+        let more = Vec::from_iter(nodes.split_whitespace());
+        let mut bare = Self::start(&machine, init, volume.path(), namespace, &Tap(address).name(), &more);
+        if memory == Memory::Plugged {
+            bare.monitor().ask_to_plug(machine.pluggable).unwrap();
+        }
         let began = Instant::now();
         while !bare.qemu.has_ended() {
             assert!(began.elapsed() < SCRIPT_DEADLINE, "the guest's script does not end: {}", bare.console());

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::OnceLock;
 
-pub use bare::Bare;
+pub use bare::{Bare, Memory};
 pub use guest::Guest;
 use serde_json::{Value, json};
 use tidepool_model::settings::Qemu;

@@ -37,7 +37,7 @@ async fn stored(store: &Store, changes: &[Change], at_a_time: usize) -> State {
     let found = loaded(store).await;
     assert_eq!((&found.access, &found.hosts), (&expected.access, &expected.hosts));
     assert_eq!((&found.gateways, &found.machines), (&expected.gateways, &expected.machines));
-    assert_eq!(found.clusters, expected.clusters);
+    assert_eq!((&found.clusters, &found.jobs), (&expected.clusters, &expected.jobs));
     found
 }
 
@@ -79,7 +79,13 @@ async fn every_kind_of_row_comes_back_as_it_was(site: Site) {
         ..instance(5)
     };
     let mut changes = vec![
-        Change::Tenant(Tenant { seq: 2, name: "Other".into(), quota, created_at: Timestamp(3) }),
+        Change::Tenant(Tenant {
+            seq: 2,
+            name: "Other".into(),
+            quota,
+            harvest: Some(allowance()),
+            created_at: Timestamp(3),
+        }),
         Change::Token(Token { revoked: true, ..token(1, TokenRole::Operator) }.into()),
         Change::Token(joined.into()),
         Change::Token(Token { part: of_gateway, ..token(3, TokenRole::Gateway) }.into()),
@@ -98,7 +104,10 @@ async fn every_kind_of_row_comes_back_as_it_was(site: Site) {
     }
     changes.extend([promotion(1, 1, PromotionPhase::Fencing, NOW), promotion(2, 2, PromotionPhase::Failed, NOW)]);
 
+    changes.extend([1, 2].into_iter().flat_map(launched_job).chain([Change::NoJob(1), Change::NoFramework(101)]));
+
     let state = stored(&fleet(&site).await, &changes, usize::MAX).await;
+    assert_eq!((state.jobs.tasks_count(), state.jobs.frameworks.len()), (2, 1));
     assert_eq!((state.access.tokens.len(), state.hosts.count(), state.clusters.members_count()), (3, 4, 5));
     assert_eq!((state.clusters.census.moving, state.clusters.all_past_moves().count()), (3, 1));
 }

@@ -17,7 +17,10 @@ use crate::store::{SCHEMA, Store, backups, certificates, events, identity, insta
 on_both!(each_earlier_format_opens_whole, a_newer_schema_is_refused);
 
 /// Of each migration that has been followed by another. Stores have it, so that it can never change.
-const CHECKSUMS: [&str; 1] = ["e9d91d96172b58aedccbc9cb609432edd1026c5f30f7c05ccc60ec6e66c3279d"];
+const CHECKSUMS: [&str; 2] = [
+    "e9d91d96172b58aedccbc9cb609432edd1026c5f30f7c05ccc60ec6e66c3279d",
+    "1b69783e09d96e14780371ed41ed7fc63995e56b18566aeb6190112abeedb26d",
+];
 
 pub async fn at_schema(site: &Site, schema: i64) {
     let path = format!("{}/src/store/tests/formats/{schema}.sql", env!("CARGO_MANIFEST_DIR"));

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tidepool_model::api::{self, MachinePhase, Phase, PromotionKind, PromotionPhase, TokenRole};
+use tidepool_model::harvest::Amount;
 use tidepool_model::protocol::charter::Account;
 use tidepool_model::protocol::host::Intent;
 use tidepool_model::settings::Settings;
@@ -43,7 +44,7 @@ pub async fn fleet(site: &Site) -> Store {
 }
 
 pub fn beginning() -> Vec<Change> {
-    let tenant = Tenant { seq: TENANT, name: "Acme".into(), quota: None, created_at: Timestamp(2) };
+    let tenant = Tenant { seq: TENANT, name: "Acme".into(), quota: None, harvest: None, created_at: Timestamp(2) };
     vec![Change::Tenant(tenant), Change::Host(host(1).into()), Change::Host(host(2).into())]
 }
 
@@ -247,4 +248,34 @@ pub fn capacity(instance: usize, host: usize, at: i64, milli: u32) -> Change {
     let next = Some((at, ClusterId::numbered(1), Acu::from_milli(milli)));
     let (instance, host) = (InstanceId::numbered(instance), HostId::numbered(host));
     record(Record::Capacity { instance, host, at: Timestamp(at), next })
+}
+
+pub fn allowance() -> api::Allowance {
+    api::Allowance { batch: Some(Amount::LEAST_TASK), best_effort: None, weight: 2.5, max_priority: 7 }
+}
+
+/// With its framework, and one of its two tasks on host 1. They are written as they are stored, which must not change.
+pub fn launched_job(number: usize) -> [Change; 3] {
+    let (rank, size) = (json!({"band": "best-effort", "priority": 3}), json!({"cpu": 0.125, "memory": 4}));
+    let framework = json!({
+        "seq": 100 + number, "tenant": TENANT, "name": "crunch", "rank": rank, "weight": 0.5, "hosts": ["1"],
+        "least": size, "wants_offers": true, "failover": "5s", "created_at": NOW, "lost_at": null,
+    });
+    let health = json!({"command": ["true"], "interval": "6s", "failures": 7, "grace": "8s"});
+    let job = json!({
+        "id": "jb_1", "seq": number, "tenant": TENANT, "name": "sums", "framework": [100 + number, "crunch"],
+        "rank": rank, "work": {"commands": [["echo", AWKWARD]], "size": size, "port": 8080, "health": health},
+        "tasks": 2, "retries": 9, "constraints": {"hosts": [], "failure_domains": [AWKWARD], "distinct_hosts": true},
+        "user_slot": 10 + number, "created_at": NOW, "is_deleted": false,
+    });
+    let ending = json!({"kind": "out_of_memory", "exit_status": 137, "message": AWKWARD});
+    let task = json!({
+        "stage": {"placed": {"run": 20 + number, "host": "1", "stop": AWKWARD}}, "attempts": 13, "failures": 11,
+        "evictions": 1, "last": {"run": 10 + number, "host": "2", "ending": ending, "at": NOW},
+    });
+    [
+        Change::Framework(serde_json::from_value(framework).unwrap()),
+        Change::Job(serde_json::from_value(job).unwrap()),
+        Change::Task((seq(number), 1), serde_json::from_value(task).unwrap()),
+    ]
 }

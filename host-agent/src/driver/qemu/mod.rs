@@ -18,6 +18,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use tidepool_cgroups::Group;
 use tidepool_instance_manager::{Plan, RunDir, guest};
 use tidepool_model::protocol::host::{Assignment, InstalledEngine, Rules};
 use tidepool_model::settings::Settings;
@@ -104,6 +105,10 @@ impl Driver for QemuDriver {
     fn presence(&self, instance: &InstanceId) -> Presence {
         let present = self.vm(instance).process().is_some();
         Presence { manager: present, engine: present }
+    }
+
+    fn engine_group(&self, instance: &InstanceId) -> Option<Group> {
+        self.vm(instance).launch().ok()?.group
     }
 
     fn address(&self, assignment: &Assignment) -> IpAddr {

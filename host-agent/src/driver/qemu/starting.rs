@@ -95,7 +95,7 @@ impl QemuDriver {
             qemu: self.qemu.program.clone(),
             init: format!("{} {}", image::PROGRAM, guest::SUBCOMMAND),
             incoming,
-            uid: self.site.uid_for(assignment, rules),
+            uid: self.site.uid(rules, assignment.user_slot),
             group: self.site.group_for(instance),
             boot: self.images.base(),
             root: self.images.root(&machine.root),
