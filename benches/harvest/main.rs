@@ -1,6 +1,7 @@
 //! `make bench-harvest`. docs/benchmarks.md has the method.
 
 mod burst;
+mod ratio;
 #[path = "../../tests/e2e/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
 mod support;
@@ -29,7 +30,7 @@ struct Arguments {
     #[arg(long, value_delimiter = ',', default_value = "mariadb,postgres")]
     engine: Vec<EngineKind>,
     /// Of each arm. The arms take turns in the order ABBA.
-    #[arg(long, default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     bursts: u32,
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u64).range(2..))]
     burst_seconds: u64,
@@ -69,13 +70,6 @@ impl Arm {
 
     fn cpu_use(&self) -> f64 {
         100.0 * self.ticks.0 as f64 / self.ticks.1 as f64
-    }
-
-    /// With the least and the most.
-    fn median(&self, figure: fn(&Burst) -> f64) -> [f64; 3] {
-        let mut all = Vec::from_iter(self.bursts.iter().map(figure));
-        all.sort_by(f64::total_cmp);
-        [f64::midpoint(all[(all.len() - 1) / 2], all[all.len() / 2]), all[0], all[all.len() - 1]]
     }
 }
 
@@ -130,9 +124,9 @@ fn is_full(fleet: &Fleet, host: &serde_json::Value) -> bool {
 
 fn report(rig: &Rig, [alone, shared]: &[Arm; 2]) {
     let verdict = |is_met| if is_met { "met" } else { "**missed**" };
-    println!("| figure | alone | with batch work | ratio | target |\n|---|---|---|---|---|");
+    println!("| figure | alone | with batch work | ratio | 90% interval | target |\n|---|---|---|---|---|---|");
     let (without, with) = (alone.cpu_use(), shared.cpu_use());
-    println!("| host CPU use | {without:.0}% | {with:.0}% | | 85%: {} |", verdict(with >= 85.0));
+    println!("| host CPU use | {without:.0}% | {with:.0}% | | | 85%: {} |", verdict(with >= 85.0));
     type Figure = fn(&Burst) -> f64;
     let figures: [(_, Figure, _); 3] = [
         ("transactions a second", |it| it.per_second, 0.95..f64::MAX),
@@ -140,13 +134,14 @@ fn report(rig: &Rig, [alone, shared]: &[Arm; 2]) {
         ("time to capacity, ms", |it| it.to_capacity_ms, 0.0..1.1),
     ];
     for (name, figure, target) in figures {
-        let (without, with) = (alone.median(figure), shared.median(figure));
-        let [left, right] =
-            [without, with].map(|[median, least, most]| format!("{median:.1} ({least:.0} to {most:.0})"));
-        let (ratio, bound) = (with[0] / without[0], if target.start > 0.0 { target.start } else { target.end });
-        println!("| {name} | {left} | {right} | {ratio:.3} | {bound}: {} |", verdict(target.contains(&ratio)));
+        let [without, with] = [alone, shared].map(|arm| Vec::from_iter(arm.bursts.iter().map(figure)));
+        let [low, high] = ratio::interval(&with, &without);
+        let [without, with] = [without, with].map(ratio::median);
+        let (ratio, bound) = (with / without, if target.start > 0.0 { target.start } else { target.end });
+        let verdict = verdict(target.contains(&ratio));
+        println!("| {name} | {without:.1} | {with:.1} | {ratio:.3} | {low:.2} to {high:.2} | {bound}: {verdict} |");
     }
     let is_unharmed = rig.engine.is_alive() && rig.group.out_of_memory_kills().is_ok_and(|kills| kills == 0);
-    println!("| databases killed | | {} | | 0: {} |", u8::from(!is_unharmed), verdict(is_unharmed));
+    println!("| databases killed | | {} | | | 0: {} |", u8::from(!is_unharmed), verdict(is_unharmed));
     assert!(is_unharmed);
 }
