@@ -15,13 +15,15 @@ use tidepool_model::EngineKind;
 use tidepool_model::settings::Harvest;
 
 use self::burst::{Burst, MAX_ACU, MIN_ACU, Rig};
-use self::support::{Fleet, output_of, until};
+use self::support::{Fleet, output_of, within};
 
 /// Of each band. Each asks for 256 MiB, and together for more than the host has.
 const TASKS: u32 = 40;
 const BANDS: [&str; 2] = ["batch", "best-effort"];
 /// Of the host's 8 GiB.
 const LEAST_LENT_MIB: u64 = 7 << 10;
+/// Beside the `batch` tasks, a `best-effort` one may fill its memory with 0.4% of a core.
+const FILL_DEADLINE: Duration = Duration::from_secs(600);
 /// It fills most of its memory, and then hashes that again and again.
 const WORK: &str = "head -c 224M /dev/zero >/tmp/input; while :; do sha256sum /tmp/input >/dev/null; done";
 
@@ -105,7 +107,8 @@ fn measure(rig: &Rig, arguments: &Arguments) -> ([Arm; 2], usize) {
             (true, false) => fleet.assert_jobs_leave_nothing(),
             _ => {}
         }
-        until("the host to be full", || fleet.api.get("/v1/hosts/host-1"), |host| !has_batch || is_full(fleet, host));
+        let host = || fleet.api.get("/v1/hosts/host-1");
+        within(FILL_DEADLINE, "the host to be full", host, |host| !has_batch || is_full(fleet, host));
         arms[arm].add_cycle(rig, length);
     }
     (arms, fleet.api.fleet_events("task_evicted").len())

@@ -39,14 +39,19 @@ fn program_in_guest() -> Option<std::ffi::OsString> {
 
 /// Polls until what `look` sees is `accepted`, and gives that.
 #[track_caller]
-pub fn until<T: Debug>(what: &str, mut look: impl FnMut() -> T, accepted: impl Fn(&T) -> bool) -> T {
+pub fn until<T: Debug>(what: &str, look: impl FnMut() -> T, accepted: impl Fn(&T) -> bool) -> T {
+    within(deadline(), what, look, accepted)
+}
+
+#[track_caller]
+pub fn within<T: Debug>(limit: Duration, what: &str, mut look: impl FnMut() -> T, accepted: impl Fn(&T) -> bool) -> T {
     let began = Instant::now();
     loop {
         let seen = look();
         if accepted(&seen) {
             return seen;
         }
-        assert!(began.elapsed() < deadline(), "gave up waiting for {what}; last saw {seen:#?}");
+        assert!(began.elapsed() < limit, "gave up waiting for {what}; last saw {seen:#?}");
         std::thread::sleep(Duration::from_millis(40));
     }
 }
