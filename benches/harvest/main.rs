@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::Parser;
 use procfs::CurrentSI;
 use serde_json::json;
+use tidepool_cgroups::Group;
 use tidepool_model::EngineKind;
 use tidepool_model::settings::Harvest;
 
@@ -118,10 +119,10 @@ fn measure(rig: &Rig, arguments: &Arguments) -> ([Arm; 2], usize) {
 fn is_full(fleet: &Fleet, host: &serde_json::Value) -> bool {
     let mib = |of: &str, band: &str| host["lending"][of][band]["memory"].as_u64().unwrap() >> 20;
     let lent = mib("lent", "batch") + mib("lent", "best_effort");
-    let filled = BANDS
-        .iter()
-        .flat_map(|band| fleet.shells(band))
-        .filter(|it| it.cgroup().held_memory().is_ok_and(|held| held.0 >= 224 << 20));
+    // A task may be evicted while it is looked at.
+    let filled = BANDS.iter().flat_map(|band| fleet.shells(band)).filter(|it| {
+        Group::of_process(it.0).and_then(|group| group.held_memory()).is_ok_and(|held| held.0 >= 224 << 20)
+    });
     mib("lent", "batch") == mib("lendable", "batch") && lent >= LEAST_LENT_MIB && filled.count() as u64 * 256 >= lent
 }
 
