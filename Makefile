@@ -4,7 +4,7 @@
 export PATH := $(HOME)/.cargo/bin:$(PATH)
 CARGO := env cargo
 
-.PHONY: demo build build-ec2 test test-quick test-full chaos lint bench-elastic bench-migrate bench-fleet bench-control bench-harvest
+.PHONY: demo build build-ec2 package test test-quick test-full chaos lint bench-elastic bench-migrate bench-fleet bench-control bench-harvest
 
 demo:
 	scripts/setup.sh run
@@ -17,6 +17,10 @@ build:
 build-ec2:
 	scripts/setup.sh run
 	$(CARGO) build --locked --release --features ec2
+
+package:
+	scripts/setup.sh package
+	scripts/package.sh
 
 test:
 	scripts/setup.sh test

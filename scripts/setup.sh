@@ -6,8 +6,8 @@ export PATH="$HOME/.cargo/bin:$PATH:/usr/sbin"
 
 readonly purpose="${1:-}"
 case "$purpose" in
-build | run | qemu | test | lint | bench) ;;
-*) echo "usage: $0 build|run|qemu|test|lint|bench" >&2 && exit 2 ;;
+build | run | package | qemu | test | lint | bench) ;;
+*) echo "usage: $0 build|run|package|qemu|test|lint|bench" >&2 && exit 2 ;;
 esac
 rust_version="$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"
 readonly rust_version
@@ -99,6 +99,12 @@ if [[ $purpose == test ]]; then
 fi
 if [[ $purpose == test || $purpose == bench ]]; then
     need sysbench command -v sysbench
+    need chromium command -v chromium
+    need chromium-driver command -v chromedriver
+fi
+if [[ $purpose == package || $purpose == test ]]; then
+    need dpkg-dev command -v dpkg-shlibdeps
+    need git command -v git
 fi
 if [[ $purpose == bench ]]; then
     need haproxy command -v haproxy
@@ -139,14 +145,7 @@ if ! has_rust; then
     fi
 fi
 if [[ $purpose == test ]]; then
-    # Where cargo lets tests keep things.
-    moto="${CARGO_TARGET_DIR:-target}/tmp/moto"
-    if ! cmp -s tests/ec2/requirements.txt "$moto/requirements.txt" || ! "$moto/bin/python" -c 'import moto'; then
-        echo "Installing moto, which stands in for EC2 and S3, into $moto."
-        python3 -m venv --clear "$moto"
-        "$moto/bin/python" -m pip install --quiet --disable-pip-version-check --requirement tests/ec2/requirements.txt
-        cp tests/ec2/requirements.txt "$moto"
-    fi
+    scripts/test-tools.sh
 fi
 if [[ $purpose == lint ]] && ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
     rustup component add rustfmt clippy
