@@ -8,6 +8,7 @@ mod delivery;
 mod endpoints;
 mod fencing;
 mod harvest;
+mod history;
 mod ids;
 mod leadership;
 mod manager;

@@ -1,37 +1,90 @@
 //! What is billed: the capacity that hosts journalled, never above the maximum then in force.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use tidepool_model::api::{Usage, UsageSpan};
-use tidepool_model::{Acu, ClusterId, Timestamp};
+use tidepool_model::settings::Billing;
+use tidepool_model::{Acu, ClusterId, InstanceId, Timestamp};
 
 use crate::store::{Db, Result, Window, usage};
 
 const CHUNK: i64 = 5000;
 
-/// `window.after` counts spans from the start of the period.
-pub async fn usage(db: &mut Db, cluster: &ClusterId, period: (Timestamp, Timestamp), window: Window) -> Result<Usage> {
-    let maximums = usage::maximums(db, cluster).await?;
-    let first = window.after.unwrap_or(0);
-    let page = first..first.saturating_add(window.limit);
-    let (mut items, mut count, mut milli_acu_millis) = (Vec::new(), 0, 0u128);
-    let mut after = (Timestamp(i64::MIN), 0);
-    loop {
-        let chunk = usage::spans(db, cluster, period, after, CHUNK).await?;
-        let Some((last, _)) = chunk.last() else { break };
-        after = *last;
-        for span in chunk.iter().flat_map(|(_, span)| billed(span, period, &maximums)) {
-            milli_acu_millis += span.to.since(span.from).as_millis() * u128::from(span.capacity_acu.milli());
-            items.extend(page.contains(&count).then_some(span));
-            count += 1;
+pub type Period = (Timestamp, Timestamp);
+
+/// One cluster's.
+pub struct Meter {
+    cluster: ClusterId,
+    maximums: Vec<(Timestamp, Acu)>,
+    /// From when each instance was first billed until it last was, or until now if it is paused.
+    pub lives: BTreeMap<InstanceId, Period>,
+}
+
+impl Meter {
+    pub async fn read(db: &mut Db, cluster: &ClusterId, paused: &BTreeSet<InstanceId>, now: Timestamp) -> Result<Self> {
+        let mut lives = BTreeMap::from_iter(usage::extents(db, cluster).await?);
+        lives.iter_mut().filter(|(id, _)| paused.contains(id)).for_each(|(_, (_, end))| *end = now.max(*end));
+        Ok(Self { cluster: cluster.clone(), maximums: usage::maximums(db, cluster).await?, lives })
+    }
+
+    /// Oldest first.
+    pub async fn each_span(&self, db: &mut Db, period: Period, mut take: impl FnMut(UsageSpan)) -> Result<()> {
+        let mut after = (Timestamp(i64::MIN), 0);
+        loop {
+            let chunk = usage::spans(db, &self.cluster, period, after, CHUNK).await?;
+            let Some((last, _)) = chunk.last() else { return Ok(()) };
+            after = *last;
+            chunk.iter().flat_map(|(_, span)| billed(span, period, &self.maximums)).for_each(&mut take);
         }
     }
-    let acu_seconds = milli_acu_millis as f64 / 1e6;
-    let next = (count > page.end).then(|| page.end.to_string());
-    let (from, to) = period;
-    Ok(Usage { cluster: cluster.clone(), from, to, acu_hours: acu_seconds / 3600.0, acu_seconds, items, next })
+
+    /// `window.after` counts spans from the start of the period.
+    pub async fn usage(&self, db: &mut Db, period: Period, window: Window, billing: &Billing) -> Result<Usage> {
+        let first = window.after.unwrap_or(0);
+        let page = first..first.saturating_add(window.limit);
+        let (mut items, mut count, mut total) = (Vec::new(), 0, 0);
+        let adding = self.each_span(db, period, |span| {
+            total += milli_acu_millis(&span);
+            items.extend(page.contains(&count).then_some(span));
+            count += 1;
+        });
+        adding.await?;
+        let acu_seconds = total as f64 / 1e6;
+        let (acu_hours, acu_hours_at_maximum) = (acu_seconds / 3600.0, self.at_maximum(period) as f64 / 1e6 / 3600.0);
+        Ok(Usage {
+            cluster: self.cluster.clone(),
+            from: period.0,
+            to: period.1,
+            acu_hours,
+            acu_seconds,
+            acu_hours_at_maximum,
+            cost: acu_hours * billing.acu_hour_price,
+            cost_at_maximum: acu_hours_at_maximum * billing.acu_hour_price,
+            acu_hour_price: billing.acu_hour_price,
+            currency: billing.currency.clone(),
+            items,
+            next: (count > page.end).then(|| page.end.to_string()),
+        })
+    }
+
+    fn at_maximum(&self, period: Period) -> u128 {
+        let whole = |(instance, &(from, to)): (&InstanceId, &Period)| {
+            billed(
+                &UsageSpan { instance: instance.clone(), from, to, capacity_acu: Acu::LARGEST },
+                period,
+                &self.maximums,
+            )
+        };
+        self.lives.iter().flat_map(whole).map(|span| milli_acu_millis(&span)).sum()
+    }
+}
+
+fn milli_acu_millis(span: &UsageSpan) -> u128 {
+    span.to.since(span.from).as_millis() * u128::from(span.capacity_acu.milli())
 }
 
 /// The part of a span within the period, split wherever a maximum changes what is billed.
-fn billed(span: &UsageSpan, (from, to): (Timestamp, Timestamp), maximums: &[(Timestamp, Acu)]) -> Vec<UsageSpan> {
+fn billed(span: &UsageSpan, (from, to): Period, maximums: &[(Timestamp, Acu)]) -> Vec<UsageSpan> {
     let (mut at, end) = (span.from.max(from), span.to.min(to));
     let mut pieces: Vec<UsageSpan> = Vec::new();
     while at < end {
@@ -61,5 +114,16 @@ mod tests {
         let pieces = billed(&span, (Timestamp(15), Timestamp(90)), &maximums);
         let pieces: Vec<_> = pieces.iter().map(|it| (it.from.0, it.to.0, it.capacity_acu.as_f64())).collect();
         assert_eq!(pieces, [(15, 40, 4.0), (40, 70, 1.0), (70, 90, 4.0)]);
+    }
+
+    #[test]
+    fn provisioning_counts_each_instance_for_its_own_life_at_the_maximum_of_the_time() {
+        let lives = [(1, 10, 100), (2, 60, 80)];
+        let meter = Meter {
+            cluster: ClusterId::numbered(1),
+            maximums: vec![(Timestamp(0), Acu::whole(8)), (Timestamp(70), Acu::whole(2))],
+            lives: lives.map(|(id, from, to)| (InstanceId::numbered(id), (Timestamp(from), Timestamp(to)))).into(),
+        };
+        assert_eq!(meter.at_maximum((Timestamp(50), Timestamp(200))), (20 * 8 + 30 * 2 + 10 * 8 + 10 * 2) * 1000);
     }
 }

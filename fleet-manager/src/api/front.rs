@@ -37,6 +37,7 @@ pub fn front(replica: Arc<Replica>) -> Router {
         .route("/healthz", get(get_health))
         .route("/readyz", get(get_readiness))
         .route("/openapi.json", get(async move || Json(document.clone())))
+        .merge(tidepool_console::routes())
         .method_not_allowed_fallback(super::wrong_method)
         .fallback(dispatch)
         .with_state(replica)

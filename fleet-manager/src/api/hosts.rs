@@ -10,6 +10,7 @@ use super::problem::ApiError;
 use super::request::{Named, Page, Params};
 use super::{Answer, Shared, job_views};
 use crate::control::Control;
+use crate::manager::Manager;
 use crate::reconcile::{planner, recovery};
 use crate::state::State;
 use crate::store::hosts::{self, Fence, Schedule};
@@ -80,9 +81,22 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
 }
 
 /// Up to `most`, in the order of their ids.
-pub(super) fn describe_after(control: &mut Control, after: Option<&HostId>, most: usize) -> Vec<Host> {
+fn describe_after(control: &mut Control, after: Option<&HostId>, most: usize) -> Vec<Host> {
     planner::catch_up_a_little(control);
     control.state.hosts.after(after).take(most).map(|host| describe(control, host)).collect()
+}
+
+/// What `keep` takes of each. Other work goes on meanwhile.
+pub(super) async fn describe_all<T>(manager: &Manager, keep: impl Fn(Host) -> T) -> Vec<T> {
+    const AT_A_TIME: usize = 100;
+    let (mut kept, mut after) = (Vec::new(), None);
+    loop {
+        let some = describe_after(&mut manager.control(), after.as_ref(), AT_A_TIME);
+        let Some(last) = some.last() else { return kept };
+        after = Some(last.id.clone());
+        kept.extend(some.into_iter().map(&keep));
+        tokio::task::yield_now().await;
+    }
 }
 
 pub(super) fn find(state: &State, id: &str) -> Result<Arc<hosts::Host>, ApiError> {

@@ -1,7 +1,10 @@
 use std::sync::Arc;
 
 use axum::Json;
+use serde::Deserialize;
+use tidepool_model::HostId;
 use tidepool_model::api::{ChangeInstance, Instance, List};
+use utoipa::IntoParams;
 
 use super::auth::Caller;
 use super::problem::ApiError;
@@ -54,16 +57,37 @@ pub async fn change_instance(
     changing.await.map(Json)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Listing {
+    /// Only those on this host, or on their way to it.
+    host: Option<HostId>,
+    cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000)]
+    limit: Option<i64>,
+}
+
 /// List instances, oldest first
 ///
 /// A tenant sees its own, and an operator or a planner everyone's.
-#[utoipa::path(get, path = "/v1/instances", tag = "instances", params(Page),
+#[utoipa::path(get, path = "/v1/instances", tag = "instances", params(Listing),
     responses((status = OK, description = "A page", body = List<Instance>)))]
-pub async fn list_instances(manager: Shared, caller: Caller, Params(page): Params<Page>) -> Answer<List<Instance>> {
+pub async fn list_instances(manager: Shared, caller: Caller, Params(query): Params<Listing>) -> Answer<List<Instance>> {
+    let page = Page { cursor: query.cursor, limit: query.limit };
     let ((after, most), control) = (page.stretch()?, manager.control());
-    let members: Box<dyn Iterator<Item = _>> = match caller.sees_everything() {
-        true => Box::new(control.state.clusters.members_after(after).filter(|member| member.is_live())),
-        false => Box::new(control.state.clusters.live_members_after(caller.tenant, after)),
+    let clusters = &control.state.clusters;
+    let members: Box<dyn Iterator<Item = _>> = match (&query.host, caller.sees_everything()) {
+        (Some(host), sees_everything) => {
+            let is_listed = |it: &&Arc<Member>| {
+                it.is_live() && it.instance.seq > after && (sees_everything || it.cluster.tenant == caller.tenant)
+            };
+            let mut residents = Vec::from_iter(clusters.residents(host).filter(is_listed));
+            residents.sort_by_key(|member| member.instance.seq);
+            Box::new(residents.into_iter())
+        }
+        (None, true) => Box::new(clusters.members_after(after).filter(|member| member.is_live())),
+        (None, false) => Box::new(clusters.live_members_after(caller.tenant, after)),
     };
     page.list(members.take(most).map(|it| (it.instance.seq, views::instance(&control, it))).collect()).map(Json)
 }

@@ -72,3 +72,11 @@ fn check_movable(control: &Control, member: &Member, regardless: bool) -> Result
 pub async fn list_migrations(manager: Shared, _: Observer, Params(page): Params<Page>) -> Answer<List<Migration>> {
     page.list(migrations::list(&mut *manager.read().await?, page.lookahead()?).await?).map(Json)
 }
+
+/// Show a move
+#[utoipa::path(get, path = "/v1/migrations/{id}", tag = "fleet", params(("id" = String, Path)),
+    responses((status = OK, description = "The move", body = Migration)))]
+pub async fn get_migration(manager: Shared, _: Observer, Named(id): Named) -> Answer<Migration> {
+    let found = migrations::find(&mut *manager.read().await?, &id).await?;
+    found.map(Json).ok_or_else(|| ApiError::not_found(format!("there is no move {id:?}")))
+}

@@ -25,6 +25,7 @@ mod limits;
 pub(crate) mod migrations;
 mod monitoring;
 mod offers;
+mod overview;
 mod pending;
 mod plans;
 mod problem;
@@ -36,6 +37,7 @@ mod subscriptions;
 mod tenants;
 mod tokens;
 mod upkeep;
+mod usage;
 mod views;
 
 use std::sync::Arc;
@@ -81,7 +83,9 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(promotions::switch_over))
         .routes(routes!(upkeep::rotate_password))
         .routes(routes!(upkeep::restart_cluster))
-        .routes(routes!(events::get_usage))
+        .routes(routes!(usage::get_usage))
+        .routes(routes!(usage::get_history))
+        .routes(routes!(usage::get_suggestion))
         .routes(routes!(events::list_cluster_events))
         .routes(routes!(events::list_events))
         .routes(routes!(instances::list_instances))
@@ -90,6 +94,9 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(explain::explain_instance))
         .routes(routes!(migrations::migrate_instance))
         .routes(routes!(migrations::list_migrations))
+        .routes(routes!(migrations::get_migration))
+        .routes(routes!(overview::get_overview))
+        .routes(routes!(overview::get_fleet_history))
         .routes(routes!(hosts::list_hosts))
         .routes(routes!(hosts::get_host, host_upkeep::remove_host))
         .routes(routes!(host_upkeep::cordon_host))
@@ -99,7 +106,7 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(host_upkeep::upgrade_host))
         .routes(routes!(snapshot::get_snapshot))
         .routes(routes!(fleet_size::get_fleet_size))
-        .routes(routes!(plans::create_plan))
+        .routes(routes!(plans::create_plan, plans::list_plans))
         .routes(routes!(plans::get_plan, plans::cancel_plan))
         .routes(routes!(jobs::create_job, jobs::list_jobs))
         .routes(routes!(jobs::get_job, jobs::delete_job))
@@ -115,6 +122,7 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(tenants::get_tenant, tenants::change_tenant))
         .routes(routes!(tokens::create_token, tokens::list_tokens))
         .routes(routes!(tokens::revoke_token))
+        .routes(routes!(overview::get_caller))
         .routes(routes!(audit::list_audit))
         .routes(routes!(monitoring::get_leader))
         .routes(routes!(monitoring::get_metrics))

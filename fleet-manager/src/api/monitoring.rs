@@ -10,8 +10,6 @@ use super::problem::ApiError;
 use super::{Shared, hosts, views};
 use crate::state::Member;
 
-const HOSTS_AT_A_TIME: usize = 100;
-
 /// Show which fleet manager leads
 #[utoipa::path(get, path = "/v1/leader", tag = "monitoring",
     responses((status = OK, description = "The leader", body = Leader)))]
@@ -26,15 +24,7 @@ pub async fn get_leader(manager: Shared, _: Observer) -> Json<Leader> {
 #[utoipa::path(get, path = "/metrics", tag = "monitoring",
     responses((status = OK, description = "Prometheus text", body = String, content_type = "text/plain")))]
 pub async fn get_metrics(manager: Shared, _: Observer) -> Result<Response, ApiError> {
-    let (mut hosts, mut instances, mut shown) = (Vec::<Host>::new(), Vec::new(), 0);
-    loop {
-        let some = hosts::describe_after(&mut manager.control(), hosts.last().map(|host| &host.id), HOSTS_AT_A_TIME);
-        if some.is_empty() {
-            break;
-        }
-        hosts.extend(some);
-        tokio::task::yield_now().await;
-    }
+    let (hosts, mut instances, mut shown) = (hosts::describe_all(&manager, |host| host).await, Vec::new(), 0);
     let visiting = manager.each_member(|control, member| {
         let is_shown = member.is_live() && shown < manager.settings.api.instance_series;
         shown += usize::from(is_shown);

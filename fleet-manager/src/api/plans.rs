@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
-use tidepool_model::api::{PlanRequest, Planning};
+use tidepool_model::api::{List, PlanRequest, Planning};
 use tidepool_simulator::{plan_csv, plan_html};
 use utoipa::{IntoParams, ToSchema};
 
@@ -53,6 +53,13 @@ pub async fn create_plan(
     request.check()?;
     let busy = |id| ApiError::conflict("plan_running", format!("a plan is being made; wait, or DELETE /v1/plans/{id}"));
     Ok((StatusCode::ACCEPTED, Json(planning::begin(&manager, request).map_err(busy)?.describe())))
+}
+
+/// List the latest plans, newest first
+#[utoipa::path(get, path = "/v1/plans", tag = "planning",
+    responses((status = OK, description = "All that are kept", body = List<Planning>)))]
+pub async fn list_plans(manager: Shared, _: Observer) -> Json<List<Planning>> {
+    Json(List { items: manager.plans.describe(), next: None })
 }
 
 /// Show a plan, or how far it has got

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tidepool_model::protocol::host::{Fact, HostFacts, HostReport, JournalEntry, Receipt};
 use tidepool_model::{HostId, Timestamp};
 
+use super::demand::Sample;
 use super::observed::{News, Sequence};
 use super::{Control, recount};
 use crate::reconcile::{recovery, upgrade};
@@ -122,7 +123,11 @@ fn observe(control: &mut Control, id: &HostId, report: HostReport) {
         Some(_) => {}
     }
     for (instance, news) in control.observed.record_host(id, report) {
-        let Some(cluster) = control.state.clusters.member(&instance).map(|it| it.cluster.id.clone()) else { continue };
+        let Some(member) = control.state.clusters.member(&instance) else { continue };
+        let cluster = member.cluster.id.clone();
+        if let Some(report) = member.home().and_then(|home| control.observed.last_report(home)) {
+            control.sampler.hear(&instance, Sample::of(report, control.state.now));
+        }
         control.planner.stale.insert(instance);
         if news >= News::Progress {
             control.agenda.add(&cluster);

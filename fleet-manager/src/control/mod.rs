@@ -5,6 +5,7 @@
 //! and marks what the policy must be told again.
 
 pub mod charters;
+pub mod demand;
 pub mod intake;
 pub mod observed;
 pub mod orders;
@@ -20,6 +21,7 @@ use tidepool_model::protocol::host::Rules;
 use tidepool_model::settings::Settings;
 use tidepool_model::{ClusterId, HostId, InstanceId, Timestamp};
 
+use self::demand::Sampler;
 use self::observed::Observed;
 use self::routes::RouteLog;
 use crate::harvest::Market;
@@ -69,6 +71,7 @@ pub struct Control {
     pub term: i64,
     pub state: State,
     pub observed: Observed,
+    pub sampler: Sampler,
     pub verdicts: Verdicts,
     pub planner: Planner,
     pub agenda: Agenda,
@@ -98,6 +101,7 @@ impl Control {
             identity,
             term,
             state,
+            sampler: Sampler::default(),
             verdicts: Verdicts::default(),
             agenda: Agenda::default(),
             market: Market::default(),
@@ -164,6 +168,7 @@ impl Control {
         self.bells.hosts.extend(reordered);
         for member in purged {
             self.verdicts.pending.remove(&member.instance.id);
+            self.sampler.forget(&member.instance.id);
             self.planner.stale.insert(member.instance.id.clone());
             if let Some(domain) = &member.instance.storage_domain {
                 self.bells.hosts.extend(orders::purgers(&self.state, &self.observed, domain).cloned());

@@ -5,8 +5,9 @@ mod subject;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use tidepool_model::Timestamp;
 use tidepool_model::api::{Plan, PlanRequest, PlanState, Planning};
-use tidepool_platform::{lock, secret};
+use tidepool_platform::{lock, now, secret};
 use tidepool_simulator::{Watch, plan};
 
 use crate::manager::Manager;
@@ -16,6 +17,7 @@ const KEPT: usize = 16;
 
 pub struct Job {
     id: String,
+    started_at: Timestamp,
     watch: Watch,
     outcome: OnceLock<Result<Plan, String>>,
 }
@@ -27,7 +29,7 @@ impl Job {
             Some(Ok(plan)) => (PlanState::Done, 1.0, Some(plan.clone()), None),
             Some(Err(error)) => (PlanState::Failed, self.watch.progress(), None, Some(error.clone())),
         };
-        Planning { id: self.id.clone(), state, progress, plan, error }
+        Planning { id: self.id.clone(), started_at: self.started_at, state, progress, plan, error }
     }
 
     pub fn cancel(&self) {
@@ -39,6 +41,11 @@ impl Job {
 pub struct Plans(Mutex<VecDeque<Arc<Job>>>);
 
 impl Plans {
+    /// Newest first.
+    pub fn describe(&self) -> Vec<Planning> {
+        lock(&self.0).iter().map(|job| job.describe()).collect()
+    }
+
     pub fn find(&self, id: &str) -> Option<Arc<Job>> {
         lock(&self.0).iter().find(|job| job.id == id).cloned()
     }
@@ -52,6 +59,7 @@ pub fn begin(manager: &Arc<Manager>, request: PlanRequest) -> Result<Arc<Job>, S
     }
     let job = Arc::new(Job {
         id: format!("pl_{}", secret::random_text(14)),
+        started_at: now(),
         watch: Watch::default(),
         outcome: OnceLock::new(),
     });

@@ -28,7 +28,7 @@ use tidepool_policy::MOVES_REMEMBERED;
 use self::cluster::Watches;
 use self::notices::Notices;
 use crate::control::{Control, orders};
-use crate::state::{Change, Member};
+use crate::state::{Change, Member, Record};
 use crate::store::instances::Instance;
 
 /// Clusters in one piece of work. Nothing else is served meanwhile.
@@ -100,6 +100,10 @@ fn round(control: &mut Control) {
         return;
     }
     upgrade::round(control);
+    for (instance, sample) in control.sampler.take_due(control.state.now, *control.settings.fleet.interval) {
+        let seq = control.state.next_number();
+        control.state.record(Record::Demand { seq, instance, sample });
+    }
     if control.observed.clock >= control.agenda.next_tidying {
         control.agenda.next_tidying = control.observed.clock + TIDY_EVERY;
         tidy(control);

@@ -23,6 +23,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use tidepool_model::{Acu, ClusterId, Decision, GatewayId, HostId, InstanceId, Timestamp, TokenId};
 
+use crate::control::demand::Sample;
 use crate::store::certificates::Certificates;
 use crate::store::clusters::Cluster;
 use crate::store::gateways::Gateway;
@@ -85,6 +86,11 @@ pub enum Record {
     Peak {
         hour: Timestamp,
         reserved: Acu,
+    },
+    Demand {
+        seq: i64,
+        instance: InstanceId,
+        sample: Sample,
     },
     /// Ends the instance's span of usage on the host, and opens the next, which has this number.
     Capacity {

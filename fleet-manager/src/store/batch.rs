@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use tidepool_model::{Acu, HostId, InstanceId};
 
 use super::rows::{self, Cell, Row, Verb, json, row};
-use super::{Db, Result};
+use super::{Db, Result, demand};
 use crate::state::{Change, Record};
 
 const PUT: Verb = Verb::Put("TRUE");
@@ -36,6 +36,7 @@ enum Lane {
     Maximums,
     Answers,
     Peaks,
+    Demand,
     Events,
     Audit,
     EndedSpans,
@@ -66,6 +67,7 @@ impl Lane {
             Self::Maximums => ("maximum_changes", 1),
             Self::Answers => ("idempotency_keys", 2),
             Self::Peaks => ("hourly_peaks", 1),
+            Self::Demand => ("demand_samples", 1),
             Self::Events => ("events", 1),
             Self::Audit => ("audit", 1),
             Self::EndedSpans => ("usage_spans", 2),
@@ -155,6 +157,9 @@ impl Batch {
             Record::Peak { hour, reserved } => {
                 let if_higher = Verb::Put("hourly_peaks.peak_milli < excluded.peak_milli");
                 self.push(Lane::Peaks, if_higher, row![hour_ms: hour, peak_milli: reserved]);
+            }
+            Record::Demand { seq, instance, sample } => {
+                self.push(Lane::Demand, Verb::Add, demand::row(seq, &instance, sample))
             }
             Record::Capacity { instance, host, at, next } => {
                 let spans = self.lanes.entry(Lane::Spans).or_default();

@@ -67,15 +67,26 @@ pub async fn list(db: &mut Db, scope: Scope<'_>, window: Window) -> Result<Vec<E
         Scope::Tenant(tenant) => page!(" AND tenant = $3").bind(tenant),
         Scope::Cluster(cluster) => page!(" AND cluster = $3").bind(cluster.as_str()),
     };
-    let event = |row: AnyRow| {
-        Ok(Event {
-            id: row.int("seq")?,
-            time: row.time("at_ms")?,
-            kind: row.try_get("kind")?,
-            message: row.try_get("message")?,
-            cluster: row.maybe_word("cluster")?,
-            host: row.maybe_word("host")?,
-        })
-    };
-    query.try_map(event).fetch_all(db).await
+    query.try_map(read).fetch_all(db).await
+}
+
+/// The latest of those that a chart of a cluster marks, newest first.
+pub async fn marks(db: &mut Db, cluster: &ClusterId, (from, to): (Timestamp, Timestamp)) -> Result<Vec<Event>> {
+    let query = sqlx::query(
+        "SELECT * FROM events WHERE cluster = $1 AND at_ms >= $2 AND at_ms <= $3
+             AND kind IN ('instance_paused', 'instance_woken', 'migration_completed', 'promotion_completed')
+         ORDER BY seq DESC LIMIT 200",
+    );
+    query.bind(cluster.as_str()).bind(from.0).bind(to.0).try_map(read).fetch_all(db).await
+}
+
+fn read(row: AnyRow) -> Result<Event> {
+    Ok(Event {
+        id: row.int("seq")?,
+        time: row.time("at_ms")?,
+        kind: row.try_get("kind")?,
+        message: row.try_get("message")?,
+        cluster: row.maybe_word("cluster")?,
+        host: row.maybe_word("host")?,
+    })
 }

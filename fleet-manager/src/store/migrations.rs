@@ -12,6 +12,8 @@ use super::columns::Columns;
 use super::rows::{Row, json, printable, row};
 use super::{Db, Result, Window};
 
+const ID_PREFIX: &str = "mv_";
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Migration {
     pub seq: i64,
@@ -48,7 +50,7 @@ impl Migration {
     pub fn describe(&self, cluster: ClusterId) -> api::Migration {
         let Self { seq, instance, from, to, way, phase, reason, decision, started_at, error, .. } = self.clone();
         api::Migration {
-            id: format!("mv_{seq}"),
+            id: format!("{ID_PREFIX}{seq}"),
             live: way.is_live(),
             copies_volume: way.takes_volume(),
             ended_at: self.ended_at(),
@@ -104,4 +106,10 @@ pub async fn list(db: &mut Db, window: Window) -> Result<Vec<(i64, api::Migratio
          WHERE m.seq < $1 ORDER BY m.seq DESC LIMIT $2",
     );
     query.bind(window.after.unwrap_or(i64::MAX)).bind(window.limit).try_map(described).fetch_all(db).await
+}
+
+pub async fn find(db: &mut Db, id: &str) -> Result<Option<api::Migration>> {
+    let Some(seq) = id.strip_prefix(ID_PREFIX).and_then(|seq| seq.parse::<i64>().ok()) else { return Ok(None) };
+    let nearest = list(db, Window { after: Some(seq.saturating_add(1)), limit: 1 }).await?.pop();
+    Ok(nearest.map(|(_, migration)| migration).filter(|migration| migration.id == id))
 }

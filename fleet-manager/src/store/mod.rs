@@ -9,6 +9,7 @@ pub mod batch;
 pub mod certificates;
 pub mod clusters;
 mod columns;
+pub mod demand;
 pub mod events;
 pub mod gateways;
 pub mod hosts;

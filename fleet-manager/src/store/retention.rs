@@ -48,6 +48,7 @@ pub fn chores(retention: &Retention, now: Timestamp) -> Vec<Chore> {
             now - idempotency::KEPT_FOR,
         ),
         (&[oldest!("events")], events),
+        (&[oldest!("demand_samples")], now - *retention.demand),
         (&[oldest!("audit")], now - *retention.audit),
         (&["DELETE FROM migrations WHERE seq IN (SELECT seq FROM migrations WHERE ended_ms < $1 LIMIT 2000)"], events),
         (&["DELETE FROM promotions WHERE ended_ms < $1"], events),

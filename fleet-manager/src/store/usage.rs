@@ -2,7 +2,7 @@
 
 use sqlx::any::AnyRow;
 use tidepool_model::api::UsageSpan;
-use tidepool_model::{Acu, ClusterId, Timestamp};
+use tidepool_model::{Acu, ClusterId, InstanceId, Timestamp};
 
 use super::columns::Columns;
 use super::{Db, Result, Store};
@@ -34,6 +34,16 @@ pub async fn spans(
     .try_map(keyed)
     .fetch_all(db)
     .await
+}
+
+/// For each of a cluster's instances, when its first span begins and its last ends.
+pub async fn extents(db: &mut Db, cluster: &ClusterId) -> Result<Vec<(InstanceId, (Timestamp, Timestamp))>> {
+    let query = sqlx::query(
+        "SELECT s.instance, MIN(s.start_ms) AS first_ms, MAX(COALESCE(s.end_ms, h.metered_ms, s.start_ms)) AS last_ms
+         FROM usage_spans s LEFT JOIN hosts h ON h.id = s.host WHERE s.cluster = $1 GROUP BY s.instance",
+    );
+    let extent = |row: AnyRow| Ok((row.word("instance")?, (row.time("first_ms")?, row.time("last_ms")?)));
+    query.bind(cluster.as_str()).try_map(extent).fetch_all(db).await
 }
 
 /// Every span of any cluster that ends after a time. It holds no connection for long.

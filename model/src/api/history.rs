@@ -22,6 +22,14 @@ pub struct Usage {
     /// For the whole period, whatever the page.
     pub acu_hours: f64,
     pub acu_seconds: f64,
+    /// Had each instance held `max_acu` all the time, pauses included.
+    pub acu_hours_at_maximum: f64,
+    /// At the present price.
+    pub cost: f64,
+    pub cost_at_maximum: f64,
+    pub acu_hour_price: f64,
+    /// An ISO 4217 code, such as USD.
+    pub currency: String,
     /// Billed capacity over time, oldest first.
     pub items: Vec<UsageSpan>,
     pub next: Option<String>,
@@ -34,4 +42,47 @@ pub struct UsageSpan {
     pub from: Timestamp,
     pub to: Timestamp,
     pub capacity_acu: Acu,
+}
+
+/// A cluster's sizes over a period, in equal steps.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ClusterHistory {
+    pub from: Timestamp,
+    pub to: Timestamp,
+    pub step_seconds: u64,
+    /// The latest 32 that ran in the period, oldest first.
+    pub instances: Vec<InstanceHistory>,
+    /// The latest 200 pauses, wakes, moves and promotions in the period, newest first.
+    pub marks: Vec<Event>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct InstanceHistory {
+    pub instance: InstanceId,
+    /// One for each step in which it existed and its host reported.
+    pub points: Vec<HistoryPoint>,
+}
+
+/// The highest figures of the step that begins at `time`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HistoryPoint {
+    pub time: Timestamp,
+    /// As it is billed.
+    pub capacity_acu: Acu,
+    /// This and the next two are null beyond `retention.demand`.
+    pub demand_acu: Option<Acu>,
+    pub reserved_acu: Option<Acu>,
+    /// Whether it had a client.
+    pub connected: Option<bool>,
+}
+
+/// The range that a cluster's history speaks for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Suggestion {
+    pub min_acu: Acu,
+    pub max_acu: Acu,
+    pub why_this_minimum: String,
+    pub why_this_maximum: String,
+    /// How much history it rests on. With none, it is the present range.
+    pub observed_seconds: u64,
 }

@@ -217,6 +217,7 @@ words! {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Planning {
     pub id: String,
+    pub started_at: Timestamp,
     pub state: PlanState,
     /// From 0 to 1.
     pub progress: f64,

@@ -52,6 +52,7 @@ impl Settings {
             ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
             ("retention.events", self.retention.events, hour, decade),
             ("retention.usage", self.retention.usage, hour, decade),
+            ("retention.demand", self.retention.demand, hour, Span::days(90)),
             ("retention.audit", self.retention.audit, hour, decade),
             ("retention.jobs", self.retention.jobs, second, decade),
             ("harvest.notice", self.harvest.notice, Span::default(), Span::seconds(600)),
@@ -106,7 +107,8 @@ impl Settings {
     }
 
     fn check_control(&self) -> Result<(), FieldError> {
-        let Self { recovery, api, store, .. } = self;
+        let Self { recovery, api, store, billing, .. } = self;
+        within("billing.acu_hour_price", billing.acu_hour_price, 0.0, 1e9)?;
         within("recovery.instances_per_minute", recovery.instances_per_minute, 1, 1_000_000)?;
         within("recovery.most_silent", recovery.most_silent, 0.0, 1.0)?;
         within("recovery.failures_per_pairing", recovery.failures_per_pairing, 1, 1000)?;
@@ -123,6 +125,11 @@ impl Settings {
                 "recovery.fence_command",
                 recovery.fence_command.as_ref().is_none_or(names_a_program),
                 "must be a list of a program and its arguments",
+            ),
+            (
+                "billing.currency",
+                billing.currency.len() == 3 && billing.currency.bytes().all(|it| it.is_ascii_uppercase()),
+                "must be three capital letters, such as EUR",
             ),
             ("api.names", api.names.iter().all(|it| is_plain(it, ".-:")), "must be host names or IP addresses"),
             ("api.key", api.key.is_some() == api.certificate.is_some(), "must be set together with api.certificate"),

@@ -27,6 +27,7 @@ pub struct Settings {
     pub storage: Storage,
     pub backups: Backups,
     pub harvest: Harvest,
+    pub billing: Billing,
     pub retention: Retention,
     pub store: Store,
     pub api: Api,
@@ -55,6 +56,7 @@ impl Default for Settings {
             storage: Storage::default(),
             backups: Backups::default(),
             harvest: Harvest::default(),
+            billing: Billing::default(),
             retention: Retention::default(),
             store: Store::default(),
             api: Api::default(),
@@ -207,10 +209,13 @@ table!(Harvest {
     paths: Vec<PathBuf> = Vec::new(),
 });
 
+table!(Billing { acu_hour_price: f64 = 0.12, currency: String = "USD".to_owned() });
+
 table!(Retention {
     deleted_volumes: Span = Span::days(7),
     events: Span = Span::days(30),
     usage: Span = Span::days(400),
+    demand: Span = Span::days(14),
     audit: Span = Span::days(400),
     jobs: Span = Span::days(7),
 });

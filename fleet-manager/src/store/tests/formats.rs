@@ -17,9 +17,10 @@ use crate::store::{SCHEMA, Store, backups, certificates, events, identity, insta
 on_both!(each_earlier_format_opens_whole, a_newer_schema_is_refused);
 
 /// Of each migration that has been followed by another. Stores have it, so that it can never change.
-const CHECKSUMS: [&str; 2] = [
+const CHECKSUMS: [&str; 3] = [
     "e9d91d96172b58aedccbc9cb609432edd1026c5f30f7c05ccc60ec6e66c3279d",
     "1b69783e09d96e14780371ed41ed7fc63995e56b18566aeb6190112abeedb26d",
+    "3cf816e00c0030e04e93169b8c9a108dd2e53798657530beed0b22436de3ba19",
 ];
 
 pub async fn at_schema(site: &Site, schema: i64) {
@@ -38,7 +39,7 @@ fn no_earlier_migration_has_changed() {
 }
 
 /// Each copy is of a fleet with this history: the tenant acme has `shop`, and the default tenant has `ledger`, with a
-/// reader, a switchover and a backup, and `blog`, which was moved and deleted.
+/// reader, a switchover and a backup, and `blog`, which was moved and deleted. From schema 3 it has a job.
 async fn each_earlier_format_opens_whole(site: Site) {
     for schema in 1..newest_schema() {
         let site = site.another().await;
@@ -65,6 +66,7 @@ async fn each_earlier_format_opens_whole(site: Site) {
         assert_eq!(certificates::of(db, &[&shop.id, &ledger.id, &blog.id]).await.unwrap().len(), 3);
         assert_eq!(backups::of_cluster(db, &ledger.id).await.unwrap().len(), 1);
         assert!(events::list(db, events::Scope::Everything, ALL).await.unwrap().len() > 10);
+        assert_eq!(state.jobs.tasks_count(), if schema >= 3 { 2 } else { 0 });
         assert_eq!(usage::extent_since(db, Timestamp(0)).await.unwrap().0, 4);
     }
 }

@@ -9,18 +9,20 @@ use tidepool_model::{Acu, BackupId, Bytes, ClusterId, EngineKind, HostId, Instan
 
 use super::samples::*;
 use super::site::Site;
+use crate::control::demand::Sample;
 use crate::state::{Change, Record};
 use crate::store::clusters::{Cluster, Lifecycle};
 use crate::store::events::{About, Scope};
 use crate::store::instances::Instance;
 use crate::store::{
-    Window, audit, backups, certificates, events, idempotency, instances, migrations, retention, usage,
+    Window, audit, backups, certificates, demand, events, idempotency, instances, migrations, retention, usage,
 };
 
 on_both!(
     every_kind_of_record_is_found_by_those_it_is_for,
     a_backup_is_recorded_and_falls_due,
     spans_of_usage_are_the_same_in_whatever_batches_they_come,
+    demand_is_read_from_the_sample_that_holds_at_the_start,
     retention_forgets_only_what_is_old_and_has_ended,
 );
 
@@ -168,6 +170,24 @@ async fn spans_of_usage_are_the_same_in_whatever_batches_they_come(site: Site) {
     assert_eq!(starts, [45, 60, 80]);
     let extent = usage::extent_since(&mut store.read().await.unwrap(), Timestamp(50)).await.unwrap();
     assert_eq!(extent, (2, Some(Timestamp(45))));
+    let extents = usage::extents(&mut store.read().await.unwrap(), &ClusterId::numbered(1)).await.unwrap();
+    assert_eq!(extents.iter().map(|(_, (first, last))| (first.0, last.0)).min(), Some((expected[0].0, NOW.0)));
+}
+
+fn sampled(seq: i64, instance: usize, at: Timestamp) -> Change {
+    let sample = Sample { at, demand: Acu::whole(1), reserved: Acu::whole(2), is_connected: true };
+    record(Record::Demand { seq, instance: InstanceId::numbered(instance), sample })
+}
+
+async fn demand_is_read_from_the_sample_that_holds_at_the_start(site: Site) {
+    let store = fleet(&site).await;
+    // More than are read at a time.
+    let samples = (1..6000).map(|seq| sampled(seq, 1, Timestamp(seq * 10)));
+    write(&store, samples.chain([sampled(6000, 2, Timestamp(100))]).collect()).await;
+    let (db, mut found) = (&mut *store.read().await.unwrap(), Vec::new());
+    demand::each(db, &InstanceId::numbered(1), (Timestamp(25), Timestamp(55_000)), |it| found.push(it)).await.unwrap();
+    assert_eq!(Vec::from_iter(found.iter().map(|it| it.at.0)), Vec::from_iter((20..55_000).step_by(10)));
+    assert_eq!((found[0].demand, found[0].reserved, found[0].is_connected), (Acu::whole(1), Acu::whole(2), true));
 }
 
 async fn retention_forgets_only_what_is_old_and_has_ended(site: Site) {
@@ -199,6 +219,7 @@ async fn retention_forgets_only_what_is_old_and_has_ended(site: Site) {
     changes.extend([promotion(3, 2, PromotionPhase::Failed, now), peak(old, 1), peak(now, 2)]);
     changes.extend([machine(1, MachinePhase::Returned, old), machine(2, MachinePhase::Serving, old)]);
     changes.extend([machine(3, MachinePhase::Returned, now), capacity(1, 1, 10, 500), capacity(1, 1, 20, 1000)]);
+    changes.extend([sampled(1, 1, old), sampled(2, 1, now)]);
     changes.extend([maximum(1, 1, old), maximum(2, 1, old), maximum(3, 1, now), maximum(4, 2, now)]);
     write(&store, changes).await;
 
@@ -212,6 +233,7 @@ async fn retention_forgets_only_what_is_old_and_has_ended(site: Site) {
         ("cluster FROM certificates", "1 3"),
         ("seq FROM events", "2101"),
         ("seq FROM audit", "2"),
+        ("seq FROM demand_samples", "2"),
         ("key_hash FROM idempotency_keys", "new"),
         ("seq FROM migrations", "2 3"),
         ("seq FROM promotions", "2"),
