@@ -1,7 +1,8 @@
 /// Declares an enum that is spelled the same way in JSON, in the store and on screen.
 #[macro_export]
 macro_rules! words {
-    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:literal,)+ }) => {
+    // utoipa does not look inside a `literal` fragment, and would document the variant's name.
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $word:tt,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         pub enum $name {
@@ -39,5 +40,15 @@ words! {
     EngineKind {
         MariaDb = "mariadb",
         Postgres = "postgres",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use utoipa::PartialSchema;
+
+    #[test]
+    fn the_document_has_the_words_that_are_sent() {
+        assert_eq!(serde_json::json!(super::EngineKind::schema())["enum"], serde_json::json!(["mariadb", "postgres"]));
     }
 }

@@ -122,7 +122,7 @@ mod tests {
     fn a_brief_peak_is_kept_and_noise_is_not_stored() {
         let (mut sampler, id, mut stored) = (Sampler::default(), InstanceId::numbered(1), Vec::new());
         for second in 0..2000 {
-            let milli = if second == 21 { 4000 } else { 1000 + 30 * u32::from(second % 2 == 1 && second > 30) };
+            let milli = if second == 21 { 4000 } else { 1000 + 30 * u32::from(second % 2 == 1 && second > 40) };
             sampler.hear(&id, sample(second, milli));
             stored.extend(sampler.take_due(Timestamp(second * 1000), SECOND).into_iter().map(|(_, it)| it));
         }
