@@ -101,6 +101,7 @@ if [[ $purpose == test || $purpose == bench ]]; then
     need sysbench command -v sysbench
     need chromium command -v chromium
     need chromium-driver command -v chromedriver
+    need fonts-dejavu-core test -d /usr/share/fonts/truetype
 fi
 if [[ $purpose == package || $purpose == test ]]; then
     need dpkg-dev command -v dpkg-shlibdeps
@@ -111,6 +112,7 @@ if [[ $purpose == bench ]]; then
 fi
 if [[ $purpose == lint ]]; then
     need shellcheck command -v shellcheck
+    need npm command -v npm
 fi
 
 if ((${#missing[@]})); then

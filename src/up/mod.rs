@@ -182,6 +182,7 @@ fn announce(plan: &Plan, json: bool) -> Result<()> {
         output::line(format!(
             "Tidepool is ready at {url}, with {} hosts of {size} ACU. One ACU is {} and {} vCPU.{guests}\n\
              In another shell:\n\n  . {}\n  tidepool cluster create shop --min-acu 0.5 --max-acu 2\n\n\
+             The console is at that address too. Sign in with TIDEPOOL_TOKEN from that file.\n\
              Logs are in {}. Ctrl-C stops everything.",
             plan.hosts,
             acu.memory,

@@ -85,7 +85,9 @@ impl Trouble {
         let id = &host.id;
         match self {
             Self::Draining => format!("{id} is draining"),
-            Self::Hot(heat, above) => format!("{id} is hot, with {}, above {:.0}%", heat.describe(host), above * 100.0),
+            Self::Hot(heat, above) => {
+                format!("{id} is hot, with {}, above {}%", heat.describe(host), (above * 10_000.0).round() / 100.0)
+            }
             Self::Filling(soon) => {
                 format!(
                     "{id} is filling: its instances are likely to need {} of {} ACU within minutes",

@@ -81,7 +81,9 @@ fn maximum(peak: Acu, demands: &[Acu], observed: Duration, present: AcuRange) ->
         0 => (wanted, format!("{why}. This leaves a quarter more.")),
         held => {
             let share = percent(held, demands.len());
-            (wanted, format!("{why}, and the maximum held it back for {share} of the time that it ran."))
+            // What a database would use beyond its bound is only an estimate.
+            let doubled = present.max.times(2.0);
+            (wanted.min(doubled), format!("The maximum held it back for {share} of the time that it ran."))
         }
     }
 }
@@ -120,7 +122,7 @@ mod tests {
         check(&[day()], (0.5, 64.0), (2.0, 8.0), "at least 2.2 ACU");
         check(&[day(), history(&[(5, 16.0, true)])], (0.5, 64.0), (2.0, 20.0), "was 16.0 ACU");
         check(&[day()], (0.5, 4.0), (2.0, 8.0), "held it back for 3%");
-        check(&[history(&[(1440, 256.0, true)])], (1.0, 8.0), (8.0, 256.0), "held it back for 100%");
+        check(&[history(&[(1440, 256.0, true)])], (1.0, 8.0), (8.0, 16.0), "held it back for 100%");
     }
 
     #[test]
