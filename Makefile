@@ -58,7 +58,7 @@ bench-fleet:
 	$(CARGO) bench --locked --bench fleet -- $(if $(TRACE),--trace "$$TRACE") $(ARGS)
 
 bench-control:
-	scripts/setup.sh run
+	scripts/setup.sh bench
 	$(CARGO) bench --locked --bench control -- $(ARGS)
 
 bench-harvest:

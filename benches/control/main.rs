@@ -2,11 +2,14 @@
 
 mod api;
 mod census;
+mod console;
 mod creation;
 mod figures;
 mod fleet;
 mod load;
 mod manager;
+#[path = "../shared/median.rs"]
+mod median;
 mod restart;
 mod stand_ins;
 mod steady;
@@ -37,6 +40,8 @@ enum Phase {
     /// What a host and an instance cost, without API load.
     Costs,
     Steady,
+    /// The fleet page, in Chromium.
+    Console,
     Restart,
     /// A fiftieth as many clusters again, with PostgreSQL's costlier password hash.
     PostgresClusters,
@@ -51,7 +56,7 @@ struct Arguments {
     /// Keep the state in Debian's PostgreSQL, not in SQLite.
     #[arg(long)]
     postgres: bool,
-    #[arg(long, value_delimiter = ',', default_value = "peer,costs,steady,restart,postgres-clusters")]
+    #[arg(long, value_delimiter = ',', default_value = "peer,costs,steady,console,restart,postgres-clusters")]
     only: Vec<Phase>,
     /// Of the steady state.
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u64).range(1..=86_400))]
@@ -96,7 +101,7 @@ async fn run(arguments: &Arguments, figures: &mut Figures) -> Result<()> {
     let mut peer = None;
     if arguments.only.contains(&Phase::Peer) {
         let mut fleet = Fleet::start(arguments.postgres, TENANTS).await?;
-        let outcome = load_peer(&mut fleet, PEER_LOAD.min(Duration::from_secs(arguments.seconds)), figures).await;
+        let outcome = load_peer(&mut fleet, arguments, figures).await;
         peer = Some(outcome.map_err(|error| fleet.manager.explain(error))?);
     }
     let clusters = arguments.instances + postgres_clusters(arguments) + arguments.restarts;
@@ -108,23 +113,24 @@ fn postgres_clusters(arguments: &Arguments) -> usize {
     arguments.instances.div_ceil(50)
 }
 
-/// Its 99th percentile.
-async fn load_peer(fleet: &mut Fleet, length: Duration, figures: &mut Figures) -> Result<Duration> {
+struct Peer {
+    p99: Duration,
+    console: Vec<console::Load>,
+}
+
+async fn load_peer(fleet: &mut Fleet, arguments: &Arguments, figures: &mut Figures) -> Result<Peer> {
+    let length = PEER_LOAD.min(Duration::from_secs(arguments.seconds));
     fleet.join(PEER_HOSTS).await?;
     creation::create(fleet, EngineKind::MariaDb, TENANTS, 16).await?;
     let answers = load::apply(fleet, &census::take(fleet).await?, length).await?;
     figures.expect_none("requests to the nearly empty fleet failed", load::errors(&answers));
     let [_, p99, _] = load::spread(&answers);
     figures.add(&format!("API p99 with {TENANTS} instances on {PEER_HOSTS} hosts"), figures::millis(p99));
-    Ok(p99)
+    let console = if arguments.only.contains(&Phase::Console) { console::load(fleet).await? } else { Vec::new() };
+    Ok(Peer { p99, console })
 }
 
-async fn measure(
-    fleet: &mut Fleet,
-    arguments: &Arguments,
-    peer: Option<Duration>,
-    figures: &mut Figures,
-) -> Result<()> {
+async fn measure(fleet: &mut Fleet, arguments: &Arguments, peer: Option<Peer>, figures: &mut Figures) -> Result<()> {
     let (wants, bare) = (|phase| arguments.only.contains(&phase), fleet.manager.footprint()?);
     let meter = fleet.meter()?;
     fleet.join(arguments.hosts).await?;
@@ -138,7 +144,17 @@ async fn measure(
         steady::costs(fleet, bare, &empty, &steady::rest(fleet).await?, figures);
     }
     if wants(Phase::Steady) {
-        steady::measure(fleet, &cursors, Duration::from_secs(arguments.seconds), peer, figures).await?;
+        steady::measure(
+            fleet,
+            &cursors,
+            Duration::from_secs(arguments.seconds),
+            peer.as_ref().map(|it| it.p99),
+            figures,
+        )
+        .await?;
+    }
+    if wants(Phase::Console) {
+        console::compare(&console::load(fleet).await?, peer.as_ref().map(|it| &it.console[..]), figures);
     }
     memory(fleet, "memory", figures)?;
     let (reliefs, others) = {

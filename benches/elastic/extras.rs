@@ -11,7 +11,7 @@ use procfs::process::Process;
 use serde_json::json;
 use tidepool_model::{Acu, Bytes};
 
-use crate::report::median;
+use crate::median::median;
 use crate::rig::{RANGE, Rig, SHRINK_AFTER, SMALL_SET, pin_to_cores};
 use crate::schedule::{FALLEN_SET, full_rate};
 use crate::support::{Daemon, Database, eventually};

@@ -3,6 +3,8 @@
 mod baselines;
 mod chart;
 mod extras;
+#[path = "../shared/median.rs"]
+mod median;
 mod ramp;
 mod report;
 mod rig;

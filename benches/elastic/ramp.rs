@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tidepool_model::Acu;
 
-use crate::report::median;
+use crate::median::median;
 use crate::rig::{RANGE, Rig, SMALL_SET};
 use crate::schedule::wait_until;
 use crate::sysbench::{Load, tally};

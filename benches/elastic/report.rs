@@ -6,18 +6,13 @@ use comfy_table::{Table, presets};
 use tidepool_model::{Bytes, Resource};
 
 use crate::baselines::Policy;
+use crate::median::median;
 use crate::rig::{ACU, RANGE, SHRINK_AFTER};
 use crate::schedule::{Back, Run};
 
 /// The least that MariaDB has been seen to need beside its cache under load. PostgreSQL is held to the same.
 const ENGINE_OVERHEAD: Bytes = Bytes::mib(75);
 const PHASES: [&str; 4] = ["CPU step", "1 GiB hot", "100 MiB hot", "bursts"];
-
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(f64::NAN)
-}
 
 /// For each second: the larger of the CPU that static-max used, and the known hot set with the engine's overhead.
 pub fn ideal(static_max: &Run) -> Vec<f64> {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use crate::report::median;
+use crate::median::median;
 use crate::rig::{RANGE, start_fleet};
 use crate::support::{Database, EngineKind, Writer, until};
 

@@ -1,6 +1,8 @@
 //! `make bench-harvest`. docs/benchmarks.md has the method.
 
 mod burst;
+#[path = "../shared/median.rs"]
+mod median;
 mod ratio;
 #[path = "../../tests/e2e/support/mod.rs"]
 #[expect(dead_code, unused_imports, reason = "the tests use the rest")]
@@ -140,7 +142,7 @@ fn report(rig: &Rig, [alone, shared]: &[Arm; 2]) {
     for (name, figure, target) in figures {
         let [without, with] = [alone, shared].map(|arm| Vec::from_iter(arm.bursts.iter().map(figure)));
         let [low, high] = ratio::interval(&with, &without);
-        let [without, with] = [without, with].map(ratio::median);
+        let [without, with] = [without, with].map(median::median);
         let (ratio, bound) = (with / without, if target.start > 0.0 { target.start } else { target.end });
         let verdict = verdict(target.contains(&ratio));
         println!("| {name} | {without:.1} | {with:.1} | {ratio:.3} | {low:.2} to {high:.2} | {bound}: {verdict} |");

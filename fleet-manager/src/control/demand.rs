@@ -13,6 +13,8 @@ const SHORTEST_STEP: Duration = Duration::from_secs(5);
 const SAMPLES_A_SECOND: u128 = 50;
 /// So that retention leaves even a steady instance a sample.
 const REPEAT_AFTER: Duration = Duration::from_secs(1800);
+/// A client may come and go between two reports.
+const LATELY: Duration = Duration::from_secs(30);
 /// Smaller changes of demand are noise.
 const LEAST_CHANGE: Acu = Acu::from_milli(50);
 const LEAST_SHARE: f64 = 0.05;
@@ -32,7 +34,7 @@ impl Sample {
             at,
             demand: sizing.map_or(Acu::ZERO, |sizing| sizing.demand.largest().1.min(Acu::LARGEST)),
             reserved: report.reserved,
-            is_connected: sizing.is_some_and(|sizing| sizing.connections > 0),
+            is_connected: sizing.is_some_and(|sizing| sizing.connections > 0 || *report.unused_for < LATELY),
         }
     }
 

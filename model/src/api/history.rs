@@ -72,7 +72,7 @@ pub struct HistoryPoint {
     /// This and the next two are null beyond `retention.demand`.
     pub demand_acu: Option<Acu>,
     pub reserved_acu: Option<Acu>,
-    /// Whether it had a client.
+    /// Whether it had a client, then or in the 30 s before.
     pub connected: Option<bool>,
 }
 

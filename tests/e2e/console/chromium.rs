@@ -72,14 +72,15 @@ impl Chromium {
             "goog:loggingPrefs": {"browser": "SEVERE"},
             "goog:chromeOptions": {
                 "args": Vec::from_iter(FLAGS.into_iter().chain(as_root)),
-                "prefs": {"download.default_directory": dir, "profile.default_content_setting_values.automatic_downloads": 1},
             },
         });
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let mut builder = ClientBuilder::new(HttpConnector::new());
         builder.capabilities(serde_json::from_value(wanted)?);
         let client = runtime.block_on(builder.connect(&format!("http://127.0.0.1:{port}")))?;
-        Ok(Self { client, runtime, _driver: driver })
+        let browser = Self { client, runtime, _driver: driver };
+        browser.devtools("Browser.setDownloadBehavior", json!({"behavior": "allow", "downloadPath": dir}))?;
+        Ok(browser)
     }
 
     pub fn go_to(&self, url: &str) -> Result<()> {

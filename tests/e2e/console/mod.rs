@@ -7,7 +7,8 @@ mod serving;
 mod tab;
 mod tenant;
 
-use sqlx::{AnyConnection, AssertSqlSafe, Connection};
+use sqlx::sqlite::SqliteConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions};
 
 use crate::support::Fleet;
 
@@ -16,10 +17,8 @@ const MARKUP: &str = "<img src=x onerror=alert(1)><a href=//example.org>a</a>";
 
 /// For a past, or a size, that a test cannot live through.
 fn write_to_store(fleet: &Fleet, statement: String) {
-    sqlx::any::install_default_drivers();
-    let url = format!("sqlite://{}", fleet.dir.join("fleet-manager/fleet.db").display());
-    let writing =
-        async { sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut AnyConnection::connect(&url).await?).await };
+    let store = SqliteConnectOptions::new().filename(fleet.dir.join("fleet-manager/fleet.db"));
+    let writing = async { sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut store.connect().await?).await };
     tokio::runtime::Runtime::new().unwrap().block_on(writing).unwrap();
 }
 

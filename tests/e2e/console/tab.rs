@@ -24,7 +24,7 @@ pub struct Tab {
 impl Tab {
     pub fn open(api: &Api) -> Option<Self> {
         given(Command::new("chromedriver").arg("--version").output().is_ok(), "Chromium and chromedriver").then(|| {
-            let files = scratch_dir();
+            let files = tempfile::tempdir().unwrap();
             let tab = Self { chromium: Chromium::start(files.path()).unwrap(), url: api.url.clone(), files };
             tab.go_to("");
             tab

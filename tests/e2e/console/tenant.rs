@@ -67,7 +67,7 @@ fn a_tenant_creates_a_cluster_connects_and_sees_what_it_needs_and_costs() {
         |stat: usize| tab.text(&format!(".stat:nth-child({stat}) .value")).replace(['€', '%'], "").parse::<f64>();
     for (stat, field) in [(2, "acu_hours"), (3, "cost")] {
         let is_near = |figure: f64| (figure / usage[field].as_f64().unwrap() - 1.0).abs() < 0.06;
-        until(field, || shown(stat), |figure| figure.clone().is_ok_and(is_near));
+        until(field, || shown(stat), |figure| figure.clone().is_ok_and(is_near)).unwrap();
     }
     assert!((1.0..100.0).contains(&shown(4).unwrap()) && tab.text(".stats").contains("at €0.50 an ACU-hour"));
     tab.press("Usage as CSV");

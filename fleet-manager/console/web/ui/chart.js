@@ -21,8 +21,7 @@ function loadLibrary() {
   return library;
 }
 
-/** @type {() => ChartLibrary} */
-const plotly = () => Reflect.get(window, "Plotly");
+const plotly = () => /** @type {ChartLibrary} */ (Reflect.get(window, "Plotly"));
 
 class ChartElement extends HTMLElement {
   /** @type {import("./figure.js").Chart | undefined} */
