@@ -31,7 +31,7 @@ fn a_cluster_that_was_busy_moved_and_paused_shows_all_of_it_and_what_it_cost() {
     assert_eq!([&marks[0]["kind"], &marks[1]["kind"]], ["instance_paused", "migration_completed"]);
     let suggestion = api.get("/v1/clusters/shop/suggestion");
     assert!(figure(&suggestion, "max_acu") > 1.0 && suggestion["min_acu"] == 0.0, "{suggestion:#}");
-    assert_mentions(&suggestion["why_this_maximum"], "held it back");
+    assert_mentions(&suggestion["why_this_maximum"], "needed more than the present maximum");
 
     let usage = api.get("/v1/clusters/shop/usage?limit=1");
     assert!((figure(&usage, "cost") - figure(&usage, "acu_seconds")).abs() < 1e-6 && usage["currency"] == "EUR");

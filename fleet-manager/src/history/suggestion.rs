@@ -7,6 +7,8 @@ use tidepool_model::api::{InstanceHistory, Suggestion};
 use tidepool_model::{Acu, AcuRange};
 
 const HEADROOM: f64 = 1.25;
+/// Demand beyond the capacity of the time is an estimate, and counts only up to this many times that capacity.
+const MOST_BELIEVED: f64 = 2.0;
 /// Pausing makes a client wait, so it has to save this share of the time.
 const WORTH_PAUSING: f64 = 0.25;
 const PAUSES_AFTER: Duration = Duration::from_secs(300);
@@ -17,7 +19,7 @@ const WHOLE_DAY: Duration = Duration::from_secs(86_400);
 #[derive(Clone, Copy, Default)]
 struct Step {
     demand: Acu,
-    is_running: bool,
+    capacity: Acu,
     is_connected: bool,
 }
 
@@ -27,15 +29,17 @@ pub fn suggest(instances: &[InstanceHistory], length: Duration, present: AcuRang
         let Some(demand) = point.demand_acu else { continue };
         let step = steps.entry(point.time).or_default();
         step.demand = step.demand.max(demand);
-        step.is_running |= point.capacity_acu > Acu::ZERO;
+        step.capacity = step.capacity.max(point.capacity_acu);
         step.is_connected |= point.connected == Some(true);
     }
     let steps = Vec::from_iter(steps.into_values());
     let observed = length.mul_f64(steps.len() as f64);
-    let mut demands = Vec::from_iter(steps.iter().filter(|it| it.is_running).map(|it| it.demand));
-    demands.sort();
-    let ((min_acu, why_this_minimum), (max_acu, why_this_maximum)) = match demands.last() {
-        Some(peak) => (minimum(&steps, length, &demands, present), maximum(*peak, &demands, observed, present)),
+    let mut running = Vec::from_iter(steps.iter().copied().filter(|it| it.capacity > Acu::ZERO));
+    running.sort_by_key(|step| step.demand);
+    let ((min_acu, why_this_minimum), (max_acu, why_this_maximum)) = match running.get(running.len() / 10) {
+        Some(usual) => {
+            (minimum(&steps, length, usual.demand.min(usual.capacity), present), maximum(&running, observed, present))
+        }
         None => {
             let why = "It has not run lately, so there is nothing to go by.";
             ((present.min, why.into()), (present.max, why.into()))
@@ -51,12 +55,12 @@ fn percent(part: usize, whole: usize) -> String {
     }
 }
 
-/// `demands` are those while it ran, lowest first.
-fn minimum(steps: &[Step], length: Duration, demands: &[Acu], present: AcuRange) -> (Acu, String) {
+/// It needed `usual` or more for nine tenths of the time that it ran.
+fn minimum(steps: &[Step], length: Duration, usual: Acu, present: AcuRange) -> (Acu, String) {
     let (mut unused, mut pausable) = (Duration::ZERO, 0);
     for step in steps {
         unused = if step.is_connected { Duration::ZERO } else { unused + length };
-        pausable += usize::from(!step.is_running || unused > PAUSES_AFTER);
+        pausable += usize::from(step.capacity == Acu::ZERO || unused > PAUSES_AFTER);
     }
     let share = percent(pausable, steps.len());
     if present.min == Acu::ZERO {
@@ -66,24 +70,26 @@ fn minimum(steps: &[Step], length: Duration, demands: &[Acu], present: AcuRange)
         let why = format!("With a minimum of 0 it would have paused for {share} of the time, and cost nothing then.");
         return (Acu::ZERO, format!("{why} The first connection after a pause waits for it to wake."));
     }
-    let usual = demands[demands.len() / 10].min(present.max);
+    let usual = usual.min(present.max);
     let why = format!("It needed at least {:.1} ACU for 90% of the time.", usual.as_f64());
     (usual.step_down().max(Acu::STEP), why)
 }
 
-fn maximum(peak: Acu, demands: &[Acu], observed: Duration, present: AcuRange) -> (Acu, String) {
-    let wanted = peak.times(HEADROOM).step_up().clamp(Acu::whole(1), Acu::LARGEST);
-    let why = format!("Its highest demand was {:.1} ACU", peak.as_f64());
-    match demands.iter().filter(|demand| **demand > present.max).count() {
+fn maximum(running: &[Step], observed: Duration, present: AcuRange) -> (Acu, String) {
+    let peak = |factor: f64| {
+        let believed = running.iter().map(|step| step.demand.times(factor).min(step.capacity.times(MOST_BELIEVED)));
+        believed.max().unwrap_or_default()
+    };
+    let wanted = peak(HEADROOM).step_up().clamp(Acu::whole(1), Acu::LARGEST);
+    let why = format!("Its highest demand was about {:.1} ACU", peak(1.0).as_f64());
+    match running.iter().filter(|step| step.demand > present.max && step.capacity >= present.max).count() {
         0 if wanted < present.max && observed < WHOLE_DAY => {
             (present.max, format!("{why}, but less than a day of history is too little to lower the maximum."))
         }
-        0 => (wanted, format!("{why}. This leaves a quarter more.")),
+        0 => (wanted, format!("{why}.")),
         held => {
-            let share = percent(held, demands.len());
-            // What a database would use beyond its bound is only an estimate.
-            let doubled = present.max.times(2.0);
-            (wanted.min(doubled), format!("The maximum held it back for {share} of the time that it ran."))
+            let share = percent(held, running.len());
+            (wanted, format!("For {share} of the time that it ran, it needed more than the present maximum."))
         }
     }
 }
@@ -108,6 +114,11 @@ mod tests {
         InstanceHistory { instance: InstanceId::numbered(1), points: (0..).zip(minutes).map(point).collect() }
     }
 
+    fn capped(mut history: InstanceHistory, max: u32) -> InstanceHistory {
+        history.points.iter_mut().for_each(|point| point.capacity_acu = point.capacity_acu.min(Acu::whole(max)));
+        history
+    }
+
     #[track_caller]
     fn check(histories: &[InstanceHistory], (min, max): (f64, f64), expected: (f64, f64), words: &str) {
         let present = AcuRange { min: Acu::from_f64(min), max: Acu::from_f64(max) };
@@ -120,9 +131,15 @@ mod tests {
     fn the_range_follows_the_usual_floor_and_the_peak_of_the_busiest_instance() {
         let day = || history(&[(100, 0.4, true), (1300, 2.2, true), (40, 6.1, true)]);
         check(&[day()], (0.5, 64.0), (2.0, 8.0), "at least 2.2 ACU");
-        check(&[day(), history(&[(5, 16.0, true)])], (0.5, 64.0), (2.0, 20.0), "was 16.0 ACU");
-        check(&[day()], (0.5, 4.0), (2.0, 8.0), "held it back for 3%");
-        check(&[history(&[(1440, 256.0, true)])], (1.0, 8.0), (8.0, 16.0), "held it back for 100%");
+        check(&[day(), history(&[(5, 16.0, true)])], (0.5, 64.0), (2.0, 20.0), "about 16.0 ACU");
+        check(&[day()], (0.5, 4.0), (2.0, 8.0), "For 3%");
+    }
+
+    #[test]
+    fn a_maximum_that_held_it_back_is_doubled_once() {
+        let held = || capped(history(&[(1440, 32.0, true)]), 8);
+        check(&[held()], (1.0, 8.0), (8.0, 16.0), "For 100%");
+        check(&[held()], (8.0, 16.0), (8.0, 16.0), "about 16.0 ACU");
     }
 
     #[test]
@@ -135,7 +152,7 @@ mod tests {
     #[test]
     fn a_short_history_may_raise_the_maximum_and_never_lowers_it() {
         check(&[history(&[(60, 1.0, true)])], (0.5, 16.0), (1.0, 16.0), "too little to lower");
-        check(&[history(&[(60, 3.0, true)])], (0.5, 2.0), (2.0, 4.0), "held it back");
+        check(&[history(&[(60, 3.0, true)])], (0.5, 2.0), (2.0, 4.0), "needed more");
         check(&[], (1.0, 4.0), (1.0, 4.0), "nothing to go by");
     }
 }

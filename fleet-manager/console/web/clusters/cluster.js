@@ -24,7 +24,7 @@ import { sizeChart } from "./size-chart.js";
 import { engineOf, rangeOf, statusOf } from "./words.js";
 
 /** @type {Record<string, number>} In seconds. */
-const PERIODS = { "15 min": 900, "1 hour": 3600, "24 hours": 86_400, "7 days": 604_800, "30 days": 2_592_000 };
+const PERIODS = { "15 min": 900, "1 hour": 3600, "1 day": 86_400, "7 days": 604_800, "30 days": 2_592_000 };
 
 /** @type {Page} */
 export function clusterPage(visit, name) {

@@ -1,7 +1,7 @@
 import { instanceTable } from "../clusters/instance.js";
 import { get, send } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { acu, bytes, count, finePercent, number, percent, precise, sentence, word } from "../core/format.js";
+import { acu, bytes, count, number, percent, precise, sentence, word } from "../core/format.js";
 import { ask, reporting, toast } from "../ui/form.js";
 import { pages } from "../ui/pages.js";
 import {
@@ -83,9 +83,8 @@ function actions(visit, { id, state, instances, driver }) {
 
 /** @type {(host: Api["Host"], threshold: number | undefined) => View} */
 function figures({ heat, temperature, capacity_acu, reserved_acu, instances }, threshold) {
-  const untilHot =
-    threshold &&
-    `${acu(Math.max(0, capacity_acu * threshold - reserved_acu))} until it is hot, at ${finePercent(threshold)}`;
+  const beforeHot = capacity_acu * (threshold ?? 0) - reserved_acu;
+  const untilHot = threshold && (beforeHot > 0 ? `${acu(beforeHot)} before it is hot` : "None before it is hot");
   return stats(
     stat(
       "Heat",

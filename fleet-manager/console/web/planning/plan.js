@@ -59,6 +59,7 @@ function forecast({ past_acu, days, fleet, method, backtests }) {
   return [
     chart("The daily peak of reserved capacity, past and forecast", {
       unit: "ACU",
+      span: [past[0] ?? 0, x.at(-1) ?? 0],
       series: [
         { name: "Daily peak", x: past, y: past_acu, colour: "accent", style: "line" },
         { name: "90% interval, from", x, y: days.map((it) => it.low_acu), colour: "violet", style: "edge" },
