@@ -1,6 +1,7 @@
 //! The one binary: the command line, and nothing else.
 
 mod client;
+mod completions;
 mod configuration;
 mod demo;
 mod doctor;
@@ -16,7 +17,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Serverless databases on your own hosts.
 #[derive(Parser)]
@@ -56,6 +57,8 @@ enum Command {
     State(state::Command),
     /// Print the REST API's OpenAPI document.
     Openapi,
+    /// Print the script with which a shell completes these commands and their flags.
+    Completions { shell: clap_complete::Shell },
     #[command(flatten)]
     Part(parts::Command),
 }
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Client(command) => client::run(command, json),
         Command::State(command) => state::run(command, json),
         Command::Openapi => client::output::json(&tidepool_fleet_manager::openapi()),
+        Command::Completions { shell } => completions::run(shell, &Arguments::command(), json),
         Command::Part(command) => parts::run(command),
     };
     match outcome {

@@ -1,0 +1,3 @@
+//! What a person at a terminal gets.
+
+mod completions;
