@@ -12,6 +12,7 @@ mod signals;
 mod simulate;
 mod state;
 mod up;
+mod wait;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -89,7 +90,8 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            tell(format_args!("error: {error:#}"));
+            // It may quote the server, which must not drive the terminal.
+            tell(format!("error: {error:#}").replace(|letter: char| letter.is_control() && letter != '\n', " "));
             ExitCode::FAILURE
         }
     }

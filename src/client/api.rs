@@ -2,15 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reqwest::Method;
 use reqwest::blocking::RequestBuilder;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tidepool_model::Span;
 use tidepool_platform::secret;
 
 use super::transport::{Failure, Transport};
@@ -62,19 +60,6 @@ impl Api {
         if_unanswered(outcome, format!("it may have been created, so ask again with --idempotency-key {key}"))
     }
 
-    /// Asks for a document until it `has_ended`.
-    pub fn follow(
-        &self,
-        path: &[&str],
-        deadline: Duration,
-        has_ended: impl Fn(&Value) -> Result<bool>,
-    ) -> Result<Value> {
-        wait_for(deadline, || {
-            let document = self.get(path, &[])?;
-            Ok(has_ended(&document)?.then_some(document))
-        })
-    }
-
     /// Follows the pages, up to `most` items. Gives the first page's document with all of the items in it.
     pub fn pages(&self, path: &[&str], query: &[(&str, String)], most: usize) -> Result<Value> {
         let (mut document, mut items, mut next) = (Value::Null, Vec::new(), Value::Null);
@@ -108,7 +93,11 @@ impl Api {
 
     /// For what is not JSON. `path` is the whole of it.
     pub fn text(&self, path: &[&str]) -> Result<String> {
-        self.0.send(&Method::GET, path, &|request| request)
+        self.text_with(path, &[])
+    }
+
+    pub fn text_with(&self, path: &[&str], query: &[(&str, String)]) -> Result<String> {
+        self.0.send(&Method::GET, path, &|request| request.query(query))
     }
 
     fn once(
@@ -138,24 +127,21 @@ impl Api {
     }
 }
 
+/// Whether asking again later may do better.
+pub fn is_outage(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Failure::Unreached(_) | Failure::Unanswered(_)))
+}
+
+pub fn is_not_found(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(Failure::NotFound(_)))
+}
+
 fn is_unanswered(error: &anyhow::Error) -> bool {
     matches!(error.downcast_ref(), Some(Failure::Unanswered(_)))
 }
 
 fn if_unanswered(outcome: Result<Value>, advice: String) -> Result<Value> {
     outcome.map_err(|error| if is_unanswered(&error) { error.context(advice) } else { error })
-}
-
-/// Looks less and less often, until there is an outcome.
-pub fn wait_for<T>(deadline: Duration, mut look: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-    let began = Instant::now();
-    loop {
-        if let Some(outcome) = look()? {
-            return Ok(outcome);
-        }
-        ensure!(began.elapsed() < deadline, "it has not ended within {}, and goes on", Span(deadline));
-        std::thread::sleep((began.elapsed() / 10).clamp(Duration::from_millis(50), Duration::from_secs(2)));
-    }
 }
 
 pub fn parse<T: DeserializeOwned>(document: &Value) -> Result<T> {

@@ -1,23 +1,24 @@
-use std::time::Duration;
-
-use anyhow::{Result, bail};
+use anyhow::Result;
 use reqwest::Method;
 use serde_json::{Value, json};
+use tidepool_model::Span;
 use tidepool_model::api::{Backup, BackupState};
 
-use super::api::parse;
+use super::api::{is_not_found, parse};
 use super::output::{self, Session, or_blank, or_dash};
-
-const DEADLINE: Duration = Duration::from_hours(24);
+use crate::wait::{AlwaysWaits, MayWait, Standing, Wait};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Back up a cluster while it serves, and wait until the backup is available.
+    #[command(mut_arg("timeout", AlwaysWaits::at_most("24h")))]
     Create {
         cluster: String,
         /// Return once it has been asked for.
-        #[arg(long)]
+        #[arg(long, conflicts_with_all = ["wait", "timeout"])]
         no_wait: bool,
+        #[command(flatten)]
+        wait: AlwaysWaits,
     },
     /// List your backups, newest first.
     List {
@@ -28,40 +29,84 @@ pub enum Command {
     /// Show a backup.
     Show { id: String },
     /// Read a backup from the store, and fail unless it is whole.
-    Verify { id: String },
+    #[command(mut_arg("timeout", AlwaysWaits::at_most("24h")))]
+    Verify {
+        id: String,
+        #[command(flatten)]
+        wait: AlwaysWaits,
+    },
     /// Delete a backup, for good.
-    Delete { id: String },
+    Delete {
+        id: String,
+        #[command(flatten)]
+        wait: MayWait,
+    },
 }
 
 pub fn run(command: Command, session: &Session) -> Result<()> {
     let api = &session.api;
-    let backup = match command {
-        Command::Create { cluster, no_wait } => {
+    match command {
+        Command::Create { cluster, no_wait, wait } => {
             let asked = api.call(Method::POST, &["clusters", &cluster, "backups"], &json!({}))?;
-            let has_ended = |it: &Backup| !matches!(it.state, BackupState::Waiting | BackupState::Running);
-            if no_wait { asked } else { whole(&parse(&asked)?, session, has_ended)? }
+            if no_wait {
+                return session.show(&asked, show);
+            }
+            follow(format!("backing up {cluster}"), asked, wait.timeout, session, |it| match it.state {
+                BackupState::Waiting | BackupState::Running => Standing::Underway(format!("{} is {}", it.id, it.state)),
+                _ => outcome(it),
+            })
         }
-        Command::Verify { id } => {
-            let asked: Backup = parse(&api.call(Method::POST, &["backups", &id, "verify"], &json!({}))?)?;
-            whole(&asked, session, |it| {
-                it.error.is_some() || (it.verified_at, it.state) != (asked.verified_at, asked.state)
-            })?
+        Command::Verify { id, wait } => {
+            let asked = api.call(Method::POST, &["backups", &id, "verify"], &json!({}))?;
+            let Backup { verified_at, state, .. } = parse(&asked)?;
+            follow(format!("verifying {id}"), asked, wait.timeout, session, move |it| {
+                let is_checked = it.error.is_some() || (it.verified_at, it.state) != (verified_at, state);
+                if is_checked { outcome(it) } else { Standing::Underway("it is being read from the store".into()) }
+            })
         }
-        Command::Show { id } => api.get(&["backups", &id], &[])?,
-        Command::Delete { id } => api.call(Method::DELETE, &["backups", &id], &json!({}))?,
-        Command::List { cluster } => return list(cluster, session),
-    };
-    session.show(&backup, show)
+        Command::Show { id } => session.show(&api.get(&["backups", &id], &[])?, show),
+        Command::Delete { id, wait } => delete(id, wait, session),
+        Command::List { cluster } => list(cluster, session),
+    }
 }
 
-/// Waits for an outcome, and fails unless that is a whole backup.
-fn whole(Backup { id, .. }: &Backup, session: &Session, has_outcome: impl Fn(&Backup) -> bool) -> Result<Value> {
-    let document = session.api.follow(&["backups", id.as_str()], DEADLINE, |it| Ok(has_outcome(&parse(it)?)))?;
-    match parse(&document)? {
-        Backup { state: BackupState::Available, error: None, .. } => Ok(document),
-        Backup { state: BackupState::Available, error: Some(error), .. } => bail!("{id}: {error}"),
-        Backup { state, error, .. } => bail!("{id}: {state}{}", or_blank(error.map(|it| format!(": {it}")))),
+fn follow(
+    doing: String,
+    asked: Value,
+    timeout: Option<Span>,
+    session: &Session,
+    standing: impl Fn(Backup) -> Standing + Send + 'static,
+) -> Result<()> {
+    let Backup { id, .. } = parse(&asked)?;
+    let wait = Wait::new(doing, timeout, &format!("backup show {id}"))?;
+    session.show_if_done(session.follow(wait, ["backups", id.as_str()], asked, standing), show)
+}
+
+/// Anything but a whole backup is a failure.
+fn outcome(Backup { id, state, error, .. }: Backup) -> Standing {
+    match (state, error) {
+        (BackupState::Available, None) => Standing::Done,
+        (BackupState::Available, Some(error)) => Standing::Failed(format!("{id}: {error}")),
+        (_, error) => Standing::Failed(format!("{id}: {state}{}", or_blank(error.map(|it| format!(": {it}"))))),
     }
+}
+
+fn delete(id: String, wait: MayWait, session: &Session) -> Result<()> {
+    let (api, asked) = (session.api.clone(), session.api.call(Method::DELETE, &["backups", &id], &json!({}))?);
+    if !wait.is_asked() {
+        return session.show(&asked, show);
+    }
+    let wait = Wait::new(format!("deleting {id}"), wait.timeout, &format!("backup show {id}"))?;
+    let waited = wait.until(asked.clone(), move || match api.get(&["backups", &id], &[]) {
+        Err(error) if is_not_found(&error) => Ok((asked.clone(), Standing::Done)),
+        seen => {
+            let seen = seen?;
+            let phase = parse::<Backup>(&seen)?.error.unwrap_or("it is being removed from the store".into());
+            Ok((seen, Standing::Underway(phase)))
+        }
+    });
+    let is_gone = waited.outcome.is_ok();
+    session.conclude(waited, |it: Backup| if is_gone { output::line(format!("Deleted {}.", it.id)) } else { show(it) })
 }
 
 fn kind(backup: &Backup) -> String {

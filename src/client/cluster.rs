@@ -3,13 +3,15 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use reqwest::Method;
 use serde_json::json;
-use tidepool_model::api::{Backup, Cluster, CreateCluster, Endpoint, RestoreCluster, Switchover, Usage};
-use tidepool_model::{BackupId, EngineKind, InstanceId, Span, Timestamp};
+use tidepool_model::api::{Backup, Cluster, CreateCluster, Credentials, Endpoint, RestoreCluster};
+use tidepool_model::{BackupId, EngineKind, InstanceId, Span};
 
 use super::api::parse;
 use super::cluster_options::Options;
+use super::cluster_wait::{self, Operation};
 use super::output::{self, Session, or_blank, or_dash};
-use super::{connect, fleet, instance, promotion};
+use super::{connect, fleet, instance, promotion, usage};
+use crate::wait::{AlwaysWaits, MayWait};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -37,6 +39,8 @@ pub enum Command {
         /// Repeating the command with the same key within 24 hours gives the same answer.
         #[arg(long, value_name = "KEY")]
         idempotency_key: Option<String>,
+        #[command(flatten)]
+        wait: MayWait,
     },
     /// List your clusters.
     List {
@@ -68,20 +72,37 @@ pub enum Command {
         max_acu: Option<f64>,
         #[command(flatten)]
         options: Options,
+        #[command(flatten)]
+        wait: MayWait,
     },
     /// Make a reader the writer, with no commit lost, and wait for that. Open connections break.
+    #[command(mut_arg("timeout", AlwaysWaits::at_most("15m")))]
     Switchover {
         name: String,
         /// A reader's id. By default the best is chosen.
         #[arg(long, value_name = "ID")]
         to: Option<InstanceId>,
+        #[command(flatten)]
+        wait: AlwaysWaits,
     },
     /// Give a cluster a new password, which is shown only once.
-    RotatePassword { name: String },
+    RotatePassword {
+        name: String,
+        #[command(flatten)]
+        wait: MayWait,
+    },
     /// Restart a cluster's engines, for a change that waits for that. Open connections break.
-    Restart { name: String },
+    Restart {
+        name: String,
+        #[command(flatten)]
+        wait: MayWait,
+    },
     /// Delete a cluster. Its volume is kept for a set time.
-    Delete { name: String },
+    Delete {
+        name: String,
+        #[command(flatten)]
+        wait: MayWait,
+    },
     /// Bring back a deleted cluster, with its data, endpoint and password.
     Restore {
         /// From `tidepool cluster list --deleted`.
@@ -89,17 +110,13 @@ pub enum Command {
         /// A new name, if the old one has been taken.
         #[arg(long)]
         name: Option<String>,
+        #[command(flatten)]
+        wait: MayWait,
     },
-    /// Show capacity over time, and ACU-hours.
-    Usage {
-        name: String,
-        /// A time such as 2026-01-31T09:00:00Z. The default is the cluster's creation.
-        #[arg(long, value_name = "TIME")]
-        from: Option<Timestamp>,
-        /// The default is now.
-        #[arg(long, value_name = "TIME")]
-        to: Option<Timestamp>,
-    },
+    /// Show capacity over time, ACU-hours and their cost.
+    Usage(usage::Arguments),
+    /// Suggest a range, from a cluster's recent demand. It changes nothing.
+    Suggest { name: String },
     /// Show what happened to a cluster, newest first.
     Events {
         name: String,
@@ -115,8 +132,19 @@ pub(super) fn amount(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(command: Command, session: &Session) -> Result<()> {
     let api = &session.api;
-    let cluster = match command {
-        Command::Create { name, engine, engine_version, from_backup, min_acu, max_acu, options, idempotency_key } => {
+    let post = |name: &str, action| api.call(Method::POST, &["clusters", name, action], &json!({}));
+    let (operation, wait, begun) = match command {
+        Command::Create {
+            name,
+            engine,
+            engine_version,
+            from_backup,
+            min_acu,
+            max_acu,
+            options,
+            idempotency_key,
+            wait,
+        } => {
             let engine = match (engine, &from_backup) {
                 (None, Some(id)) => parse::<Backup>(&api.get(&["backups", id.as_str()], &[])?)?.engine,
                 _ => engine.unwrap_or(EngineKind::MariaDb),
@@ -139,22 +167,22 @@ pub fn run(command: Command, session: &Session) -> Result<()> {
                 deletion_protection: given.deletion_protection,
                 allow_disruptive_moves: given.allow_disruptive_moves,
             };
-            api.create(&["clusters"], &request, idempotency_key)?
+            (Operation::Create, wait, api.create(&["clusters"], &request, idempotency_key)?)
         }
-        Command::Set { name, min_acu, max_acu, options } => {
+        Command::Set { name, min_acu, max_acu, options, wait } => {
             let change = json!(options.change(min_acu, max_acu));
             ensure!(change != json!({}), "nothing to change; give at least one option, such as --max-acu");
-            api.call(Method::PATCH, &["clusters", &name], &change)?
+            (Operation::Change, wait, api.call(Method::PATCH, &["clusters", &name], &change)?)
         }
-        Command::Show { name } => api.get(&["clusters", &name], &[])?,
-        Command::RotatePassword { name } => {
-            api.call(Method::POST, &["clusters", &name, "rotate-password"], &json!({}))?
+        Command::RotatePassword { name, wait } => (Operation::RotatePassword, wait, post(&name, "rotate-password")?),
+        Command::Restart { name, wait } => (Operation::Restart, wait, post(&name, "restart")?),
+        Command::Delete { name, wait } => {
+            (Operation::Delete, wait, api.call(Method::DELETE, &["clusters", &name], &json!({}))?)
         }
-        Command::Restart { name } => api.call(Method::POST, &["clusters", &name, "restart"], &json!({}))?,
-        Command::Delete { name } => api.call(Method::DELETE, &["clusters", &name], &json!({}))?,
-        Command::Restore { id, name } => {
-            api.call(Method::POST, &["clusters", &id, "restore"], &RestoreCluster { name })?
+        Command::Restore { id, name, wait } => {
+            (Operation::Restore, wait, api.call(Method::POST, &["clusters", &id, "restore"], &RestoreCluster { name })?)
         }
+        Command::Show { name } => return session.show(&api.get(&["clusters", &name], &[])?, show),
         Command::Connect { name, reader, arguments } => {
             return connect::exec(&parse(&api.get(&["clusters", &name], &[])?)?, reader, &arguments);
         }
@@ -163,15 +191,17 @@ pub fn run(command: Command, session: &Session) -> Result<()> {
             let pem: String = parse(&certificate["ca_certificate"])?;
             return if session.json { output::json(&certificate) } else { output::line(pem.trim_end()) };
         }
-        Command::Switchover { name, to } => {
-            let begun = api.call(Method::POST, &["clusters", &name, "switchover"], &Switchover { instance: to })?;
-            return promotion::follow(&begun, &name, session);
-        }
+        Command::Switchover { name, to, wait } => return promotion::switch_over(name, to, wait.timeout, session),
         Command::List { deleted } => return list(deleted, session),
-        Command::Usage { name, from, to } => return usage(&name, [("from", from), ("to", to)], session),
+        Command::Usage(arguments) => return usage::show(arguments, session),
+        Command::Suggest { name } => return usage::suggest(&name, session),
         Command::Events { name, newest } => return fleet::events(&["clusters", &name, "events"], &newest, session),
     };
-    session.show(&cluster, show)
+    if wait.is_asked() {
+        cluster_wait::follow(operation, begun, wait.timeout, session)
+    } else {
+        session.show(&begun, show)
+    }
 }
 
 fn list(deleted: bool, session: &Session) -> Result<()> {
@@ -200,7 +230,11 @@ fn address(Endpoint { host, port }: &Endpoint) -> String {
     if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
-fn show(cluster: Cluster) -> Result<()> {
+pub(super) fn password_field(credentials: Option<&Credentials>) -> (&'static str, String) {
+    ("password", or_blank(credentials.map(|it| format!("{} (shown only now)", it.password))))
+}
+
+pub(super) fn show(cluster: Cluster) -> Result<()> {
     let Cluster { id, endpoint, username, database, readers, storage_limit_bytes, backups_kept, .. } = &cluster;
     let replication = if cluster.synchronous { "synchronous" } else { "asynchronous" };
     let readers = match readers {
@@ -227,7 +261,7 @@ fn show(cluster: Cluster) -> Result<()> {
         ("certificate", format!("tidepool cluster certificate {}", cluster.name)),
         ("database", database.clone()),
         ("username", username.clone()),
-        ("password", or_blank(cluster.credentials.as_ref().map(|it| format!("{} (shown only now)", it.password)))),
+        password_field(cluster.credentials.as_ref()),
         match cluster.restorable_until {
             Some(until) => ("restore", format!("tidepool cluster restore {id} (until {until})")),
             None => ("connect", format!("tidepool cluster connect {}", cluster.name)),
@@ -238,16 +272,4 @@ fn show(cluster: Cluster) -> Result<()> {
     output::fields(fields.into_iter().chain(pending))?;
     output::line("")?;
     output::table(instance::HEADER, cluster.instances.iter().map(instance::row))
-}
-
-fn usage(name: &str, period: [(&str, Option<Timestamp>); 2], session: &Session) -> Result<()> {
-    let query: Vec<_> = period.into_iter().filter_map(|(end, time)| Some((end, time?.to_string()))).collect();
-    session.show(&session.api.pages(&["clusters", name, "usage"], &query, usize::MAX)?, |usage: Usage| {
-        let rows = usage.items.iter().map(|span| {
-            let seconds = format!("{:.3}", span.to.since(span.from).as_secs_f64());
-            [span.from.to_string(), seconds, span.capacity_acu.to_string(), span.instance.to_string()]
-        });
-        output::table(["FROM", "SECONDS", "ACU", "INSTANCE"], rows)?;
-        output::line(format!("\n{:.6} ACU-hours from {} to {}", usage.acu_hours, usage.from, usage.to))
-    })
 }

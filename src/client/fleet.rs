@@ -4,13 +4,15 @@ use std::num::NonZeroUsize;
 
 use anyhow::Result;
 use reqwest::Method;
-use serde_json::json;
-use tidepool_model::HostId;
-use tidepool_model::api::{Event, Gateway, GatewayGroup, Host, Leader, List, Migration};
+use serde_json::{Value, json};
+use tidepool_model::api::{Event, Gateway, GatewayGroup, Host, HostState, Leader, List, Migration};
+use tidepool_model::{HostId, Span};
 
+use super::api::parse;
 use super::instance::show_decision;
 use super::output::{self, Session, or_blank, or_dash, percent};
 use super::upgrade;
+use crate::wait::{AlwaysWaits, MayWait, Standing, Wait};
 
 #[derive(clap::Subcommand)]
 pub enum HostCommand {
@@ -23,18 +25,25 @@ pub enum HostCommand {
     /// End a cordon or a drain.
     Uncordon { id: String },
     /// Cordon a host, and move its instances away.
-    Drain { id: String },
+    Drain {
+        id: String,
+        #[command(flatten)]
+        wait: MayWait,
+    },
     /// Say that a silent host writes to no volume, so that its instances start elsewhere. Make sure of that first.
     Fence { id: String },
     /// Forget a fenced or drained host that holds nothing, and end its certificate.
     Remove { id: String },
     /// Have agents start the program that is now at their path, one at a time, with their instances running.
+    #[command(mut_arg("timeout", |it| AlwaysWaits::at_most("15m")(it).help("Fail if one host takes longer")))]
     Upgrade {
         #[arg(value_name = "ID", required_unless_present = "all")]
         ids: Vec<HostId>,
         /// Every host that is reporting.
         #[arg(long, conflicts_with = "ids")]
         all: bool,
+        #[command(flatten)]
+        wait: AlwaysWaits,
     },
 }
 
@@ -52,15 +61,34 @@ pub fn host(command: HostCommand, session: &Session) -> Result<()> {
         HostCommand::Show { id } => session.api.get(&["hosts", &id], &[])?,
         HostCommand::Cordon { id } => act(&id, "cordon")?,
         HostCommand::Uncordon { id } => act(&id, "uncordon")?,
-        HostCommand::Drain { id } => act(&id, "drain")?,
+        HostCommand::Drain { id, wait } if wait.is_asked() => {
+            return follow_drain(act(&id, "drain")?, wait.timeout, session);
+        }
+        HostCommand::Drain { id, .. } => act(&id, "drain")?,
         HostCommand::Fence { id } => act(&id, "fence")?,
         HostCommand::Remove { id } => {
             let removed = session.api.call(Method::DELETE, &["hosts", &id], &json!({}))?;
             return session.show(&removed, |host: Host| output::line(format!("Removed {}.", host.id)));
         }
-        HostCommand::Upgrade { ids, .. } => return upgrade::run(ids, session),
+        HostCommand::Upgrade { ids, wait, .. } => return upgrade::run(ids, wait.timeout, session),
     };
     session.show(&host, show_host)
+}
+
+fn follow_drain(begun: Value, timeout: Option<Span>, session: &Session) -> Result<()> {
+    let Host { id, instances: at_first, .. } = parse(&begun)?;
+    let standing = move |Host { id, state, instances, stuck, .. }| {
+        let phase = match state {
+            HostState::Drained => return Standing::Done,
+            HostState::Draining => stuck.map_or(format!("{instances} left to move"), |stuck| stuck.reason),
+            // So is every host for a moment, after a restart of the fleet manager.
+            HostState::Suspect | HostState::Lost => format!("it is {state}, and nothing can leave it"),
+            _ => return Standing::Failed(format!("the drain has ended early: {id} is now {state}")),
+        };
+        Standing::Counted(phase, at_first.saturating_sub(instances), at_first)
+    };
+    let wait = Wait::new(format!("draining {id}"), timeout, &format!("host show {id}"))?;
+    session.conclude(session.follow(wait, ["hosts", id.as_str()], begun, standing), show_host)
 }
 
 fn heat(host: &Host) -> String {

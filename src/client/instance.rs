@@ -1,12 +1,15 @@
 use anyhow::Result;
 use reqwest::Method;
 use tidepool_model::api::{
-    ChangeInstance, Explanation, Instance, MigrateInstance, Migration, PromoteInstance, Promotion, Role,
+    ChangeInstance, Explanation, Instance, MigrateInstance, Migration, Phase, PromoteInstance, Role,
 };
 use tidepool_model::protocol::host::GuestFigures;
 use tidepool_model::{Choice, Decision, HostId, PerResource, Resource, check_name};
 
-use super::output::{self, Session, or_blank, or_dash, percent};
+use super::api::parse;
+use super::output::{self, Session, or_blank, or_dash, percent, plain};
+use super::promotion;
+use crate::wait::{MayWait, Standing, Wait};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,6 +30,8 @@ pub enum Command {
         /// If it cannot move live, restart its engine, even if it is a guest or its cluster has opted out.
         #[arg(long)]
         force: bool,
+        #[command(flatten)]
+        wait: MayWait,
     },
     /// Change an instance.
     #[command(allow_negative_numbers = true)]
@@ -47,6 +52,8 @@ pub enum Command {
         /// You have made sure that the old writer's engine has stopped. Needed if its host is silent.
         #[arg(long)]
         fenced: bool,
+        #[command(flatten)]
+        wait: MayWait,
     },
 }
 
@@ -85,22 +92,37 @@ pub fn run(command: Command, session: &Session) -> Result<()> {
             let changed = api.call(Method::PATCH, &path, &ChangeInstance { promotion_tier })?;
             session.show(&changed, |it: Instance| output::table(HEADER, [row(&it)]))
         }
-        Command::Promote { id, confirm_loss, fenced } => {
-            let begun =
-                api.call(Method::POST, &["instances", &id, "promote"], &PromoteInstance { confirm_loss, fenced })?;
-            // The cluster may be another tenant's, where an operator cannot follow it.
-            session.show(&begun, |it: Promotion| {
-                output::line(format!("Promoting {} in place of {}. `tidepool events` has the outcome.", it.to, it.from))
-            })
+        Command::Promote { id, confirm_loss, fenced, wait } => {
+            promotion::force(&id, &PromoteInstance { confirm_loss, fenced }, wait, session)
         }
-        Command::Migrate { instance, host, force } => {
-            let path = ["instances", &resolve(instance, session)?, "migrate"];
-            session.show(&api.call(Method::POST, &path, &MigrateInstance { host, force })?, |it: Migration| {
-                let how = if it.live { " live" } else { "" };
-                output::line(format!("Moving{how} from {} to {}. {}", it.from, it.to, it.reason))
-            })
+        Command::Migrate { instance, host, force, wait } => {
+            let path = ["instances", &resolve(instance.clone(), session)?, "migrate"];
+            let begun = api.call(Method::POST, &path, &MigrateInstance { host, force })?;
+            if !wait.is_asked() {
+                return session.show(&begun, show_move);
+            }
+            let Migration { id, .. } = parse(&begun)?;
+            let wait = Wait::new(format!("moving {instance}"), wait.timeout, "migrations")?;
+            session.conclude(session.follow(wait, ["migrations", &id], begun, move_standing), show_move)
         }
     }
+}
+
+fn move_standing(Migration { from, to, phase, error, .. }: Migration) -> Standing {
+    match phase {
+        Phase::Completed => Standing::Done,
+        _ if phase.has_ended() => Standing::Failed(format!("the move to {to} ended as {phase}: {}", or_blank(error))),
+        _ => Standing::Underway(format!("{phase}, from {from} to {to}")),
+    }
+}
+
+fn show_move(Migration { from, to, live, phase, reason, .. }: Migration) -> Result<()> {
+    let verb = match phase {
+        Phase::Completed => "Moved",
+        _ if phase.has_ended() => return Ok(()),
+        _ => "Moving",
+    };
+    output::line(format!("{verb}{} from {from} to {to}. {}", if live { " live" } else { "" }, plain(&reason)))
 }
 
 /// An id is never a valid name.
@@ -109,7 +131,7 @@ fn resolve(instance_or_cluster: String, session: &Session) -> Result<String> {
         return Ok(instance_or_cluster);
     }
     let cluster = session.api.get(&["clusters", &instance_or_cluster], &[])?;
-    super::api::parse(&cluster["instances"][0]["id"])
+    parse(&cluster["instances"][0]["id"])
 }
 
 fn explain(explanation: Explanation) -> Result<()> {

@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use reqwest::Method;
 use serde_json::json;
 use tidepool_model::api::{Constraints, CreateJob, HealthCheck, Job, JobState, Task, TaskState};
@@ -10,6 +8,7 @@ use tidepool_model::{Bytes, HostId};
 use super::api::parse;
 use super::cluster::amount;
 use super::output::{self, Session, or_blank, or_dash};
+use crate::wait::{MayWait, Standing, Wait};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,6 +31,7 @@ pub enum Command {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("wait", |it| it.help("Wait until every task has ended, and fail unless all have succeeded")))]
 pub struct Create {
     name: String,
     /// vCPUs for each task.
@@ -70,9 +70,8 @@ pub struct Create {
     /// A command that passes while the task is healthy, likewise.
     #[arg(long, value_name = "COMMAND", value_parser = words)]
     health_check: Option<Words>,
-    /// Wait until every task has ended, and fail unless all have succeeded.
-    #[arg(long)]
-    wait: bool,
+    #[command(flatten)]
+    wait: MayWait,
     /// Repeating the command with the same key within 24 hours gives the same answer.
     #[arg(long, value_name = "KEY")]
     idempotency_key: Option<String>,
@@ -140,14 +139,30 @@ fn create(given: Create, session: &Session) -> Result<()> {
         health_check,
     };
     let created = session.api.create(&["jobs"], &request, given.idempotency_key)?;
-    if !given.wait {
+    if !given.wait.is_asked() {
         return session.show(&created, show);
     }
-    let id = parse::<Job>(&created)?.id;
-    let ended = session.api.follow(&["jobs", id.as_str()], Duration::MAX, |job| Ok(!job["ended_at"].is_null()))?;
-    session.show(&ended, show)?;
-    ensure!(parse::<Job>(&ended)?.state == JobState::Succeeded, "not every task of {} has succeeded", request.name);
-    Ok(())
+    let (Job { id, .. }, name) = (parse(&created)?, request.name);
+    let wait = Wait::new(format!("running {name}"), given.wait.timeout, &format!("job show {name}"))?;
+    session.conclude(session.follow(wait, ["jobs", id.as_str()], created, standing), show)
+}
+
+fn standing(Job { name, state, ended_at, task_states: tasks, .. }: Job) -> Standing {
+    let among = |states: &'static [TaskState]| tasks.iter().filter(|task| states.contains(&task.state));
+    let reason = |states| {
+        or_blank(among(states).find_map(|task| Some(format!("; task {}: {}", task.index, task.reason.as_ref()?))))
+    };
+    if ended_at.is_none() {
+        let ended = among(&[TaskState::Succeeded, TaskState::Failed, TaskState::Evicted, TaskState::Killed]).count();
+        return Standing::Counted(format!("{state}{}", reason(&[TaskState::Pending])), ended, tasks.len());
+    }
+    match state {
+        JobState::Succeeded => Standing::Done,
+        _ => Standing::Failed(format!(
+            "not every task of {name} has succeeded{}",
+            reason(&[TaskState::Failed, TaskState::Killed])
+        )),
+    }
 }
 
 fn show(job: Job) -> Result<()> {

@@ -5,7 +5,9 @@ mod api;
 mod backup;
 mod cluster;
 mod cluster_options;
+mod cluster_wait;
 mod connect;
+mod event_tail;
 mod fleet;
 mod fleet_size;
 mod framework;
@@ -16,9 +18,10 @@ mod promotion;
 mod tenant;
 mod transport;
 mod upgrade;
+mod usage;
 
 use anyhow::Result;
-pub use api::{AUTHORITY, Api, parse};
+pub use api::{AUTHORITY, Api, is_outage, parse};
 
 #[derive(clap::Subcommand)]
 pub enum Command {

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::api::{Api, parse};
+use crate::wait::{Standing, Wait, Waited};
 
 pub struct Session {
     pub api: Api,
@@ -19,6 +20,40 @@ pub struct Session {
 impl Session {
     pub fn show<T: DeserializeOwned>(&self, document: &Value, for_people: impl FnOnce(T) -> Result<()>) -> Result<()> {
         if self.json { json(document) } else { for_people(parse(document)?) }
+    }
+
+    /// Reads the document at `path`, which was `begun`, until `standing` says that its operation has ended.
+    pub fn follow<T: DeserializeOwned>(
+        &self,
+        wait: Wait,
+        path: [&str; 2],
+        begun: Value,
+        standing: impl Fn(T) -> Standing + Send + 'static,
+    ) -> Waited<Value> {
+        let (api, [kind, id]) = (self.api.clone(), path.map(String::from));
+        wait.until(begun, move || {
+            let document = api.get(&[&kind, &id], &[])?;
+            let standing = standing(parse(&document)?);
+            Ok((document, standing))
+        })
+    }
+
+    /// Shows the last state, also of an operation that failed. The failure counts for more than a closed pipe.
+    pub fn conclude<T: DeserializeOwned>(
+        &self,
+        Waited { last, outcome }: Waited<Value>,
+        for_people: impl FnOnce(T) -> Result<()>,
+    ) -> Result<()> {
+        outcome.and(self.show(&last, for_people))
+    }
+
+    /// For commands whose scripts count on an empty output after a failure.
+    pub fn show_if_done<T: DeserializeOwned>(
+        &self,
+        Waited { last, outcome }: Waited<Value>,
+        for_people: impl FnOnce(T) -> Result<()>,
+    ) -> Result<()> {
+        outcome.and_then(|()| self.show(&last, for_people))
     }
 
     pub fn show_list<T: DeserializeOwned, const N: usize>(
@@ -57,13 +92,16 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> Result
 
 fn columns<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Result<()> {
     let mut table = Table::new();
-    // Some text comes from engines' logs, and must not drive the terminal.
-    let plain = |row: [String; N]| row.map(|cell| cell.replace(char::is_control, " "));
-    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(plain));
+    table.load_style(presets::NOTHING).add_rows(rows.into_iter().map(|row| row.map(|cell| plain(&cell))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
     line(table.trim_fmt())
+}
+
+/// Some text comes from engines' logs, and must not drive the terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
 }
 
 pub fn or_blank(value: Option<impl Display>) -> String {

@@ -14,6 +14,8 @@ use tidepool_model::api::Problem;
 use tidepool_platform::root_cause;
 use tidepool_platform::trust::{Trusted, api_client};
 
+use crate::signals::HeldSignals;
+
 const DEADLINE: Duration = Duration::from_secs(30);
 /// It covers the TLS handshake.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(5);
@@ -27,11 +29,13 @@ pub enum Failure {
     Unreached(String),
     /// It may have, so what it asked for may have been done.
     Unanswered(String),
+    /// What it names does not exist.
+    NotFound(String),
 }
 
 impl std::fmt::Display for Failure {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Unreached(cause) | Self::Unanswered(cause)) = self;
+        let (Self::Unreached(cause) | Self::Unanswered(cause) | Self::NotFound(cause)) = self;
         formatter.write_str(cause)
     }
 }
@@ -64,6 +68,8 @@ impl Transport {
             ));
         }
         let builder = builder.no_proxy().redirect(redirect::Policy::none());
+        // The client starts a thread, which must leave signals to the one that may be putting them off.
+        let _signals = HeldSignals::new()?;
         let client = builder.timeout(DEADLINE).connect_timeout(CONNECT_DEADLINE).build()?;
         Ok(Self { client, urls, first: Arc::default(), token: token.trim().to_owned() })
     }
@@ -156,8 +162,12 @@ fn body_of(response: Response) -> Result<String> {
         |_| format!("the server answered {status}; is TIDEPOOL_URL a fleet manager's?"),
         |problem: Problem| format!("{} ({})", problem.detail, problem.code),
     );
-    // Gone between a follower or a proxy and the leader, or between the leader and its store.
-    Err(if matches!(status.as_u16(), 502..=504) { Failure::Unanswered(refusal).into() } else { anyhow!(refusal) })
+    Err(match status.as_u16() {
+        404 => Failure::NotFound(refusal).into(),
+        // Gone between a follower or a proxy and the leader, or between the leader and its store.
+        502..=504 => Failure::Unanswered(refusal).into(),
+        _ => anyhow!(refusal),
+    })
 }
 
 #[cfg(test)]

@@ -1,23 +1,21 @@
 //! Upgrades agents one at a time, and stops at the first that fails.
 
-use std::time::Duration;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use reqwest::Method;
 use serde_json::{Value, json};
-use tidepool_model::HostId;
-use tidepool_model::api::{Event, Host, List};
+use tidepool_model::api::{Host, List};
+use tidepool_model::{HostId, Span};
 
-use super::api::{Api, parse, wait_for};
+use super::api::{Api, parse};
+use super::event_tail::EventTail;
 use super::output::{self, Session};
+use crate::wait::{Standing, Wait};
 
-/// The fleet manager gives an upgrade up long before this.
-const DEADLINE: Duration = Duration::from_secs(900);
 const UPGRADED: &str = "host_upgraded";
 const FAILED: &str = "host_upgrade_failed";
 
 /// With none named, all that report.
-pub fn run(named: Vec<HostId>, session: &Session) -> Result<()> {
+pub fn run(named: Vec<HostId>, timeout: Option<Span>, session: &Session) -> Result<()> {
     let api = &session.api;
     // A mistyped id is found before any agent is touched.
     named.iter().try_for_each(|id| api.get(&["hosts", id.as_str()], &[]).map(drop))?;
@@ -25,7 +23,7 @@ pub fn run(named: Vec<HostId>, session: &Session) -> Result<()> {
     let mut upgraded = Vec::new();
     for id in &hosts {
         let stopped = || format!("stopped at {id}, with {} of {} upgraded", upgraded.len(), hosts.len());
-        let host = upgrade(api, id).with_context(stopped)?;
+        let host = upgrade(api, id, (upgraded.len(), hosts.len()), timeout).with_context(stopped)?;
         if !session.json {
             output::line(format!("{id} runs version {}.", parse::<Host>(&host)?.agent_version))?;
         }
@@ -44,28 +42,17 @@ fn reporting(api: &Api) -> Result<Vec<HostId>> {
 }
 
 /// Only an event tells a success from a failure, since a new build may have the same version.
-fn upgrade(api: &Api, id: &HostId) -> Result<Value> {
-    let mut seen = api.list::<Event>(&["events"], &[], 1)?.0.first().map_or(0, |event| event.id);
+fn upgrade(api: &Api, id: &HostId, (done, total): (usize, usize), timeout: Option<Span>) -> Result<Value> {
+    let (mut events, host) = (EventTail::from_now(api)?, Some(id.clone()));
     api.call(Method::POST, &["hosts", id.as_str(), "upgrade"], &json!({}))?;
-    let outcome = wait_for(DEADLINE, || {
-        let events = events_after(api, seen)?;
-        seen = events.first().map_or(seen, |event| event.id);
-        Ok(events.into_iter().find(|it| it.host.as_ref() == Some(id) && [UPGRADED, FAILED].contains(&&*it.kind)))
-    })?;
-    ensure!(outcome.kind == UPGRADED, outcome.message);
+    let waited = Wait::new(format!("upgrading {id}"), timeout, &format!("host show {id}"))?.until((), move || {
+        let standing = match events.find(|it| it.host == host && [UPGRADED, FAILED].contains(&&*it.kind))? {
+            None => Standing::Counted("its agent has yet to come back".into(), done, total),
+            Some(event) if event.kind == UPGRADED => Standing::Done,
+            Some(event) => Standing::Failed(event.message),
+        };
+        Ok(((), standing))
+    });
+    waited.outcome?;
     api.get(&["hosts", id.as_str()], &[])
-}
-
-/// Newest first.
-fn events_after(api: &Api, seen: i64) -> Result<Vec<Event>> {
-    let (mut events, mut query) = (Vec::new(), Vec::new());
-    loop {
-        let List::<Event> { items, next } = parse(&api.get(&["events"], &query)?)?;
-        let has_more = items.last().is_some_and(|oldest| oldest.id > seen);
-        events.extend(items.into_iter().filter(|event| event.id > seen));
-        match next.filter(|_| has_more) {
-            Some(cursor) => query = vec![("cursor", cursor)],
-            None => return Ok(events),
-        }
-    }
 }

@@ -39,6 +39,8 @@ fn each_route_has_a_command() {
         ("cluster list", endpoint.as_str()),
         ("cluster show SHOP", "0.5 to 3 ACU"),
         ("cluster usage shop", "ACU-hours"),
+        ("cluster usage shop", "at its maximum"),
+        ("cluster suggest shop", "tidepool cluster set shop --min-acu"),
         ("cluster events shop", "migration_completed"),
         ("instance list", &shop.instance),
         ("instance explain shop", "An operator asked for it"),
@@ -67,6 +69,11 @@ fn each_route_has_a_command() {
         assert_mentions(fleet.command_text(command), expected);
         assert!(fleet.command_json(command).is_object());
     }
+    let sheet = fleet.command_text("cluster usage shop --csv");
+    let rows: Vec<Vec<_>> = sheet.lines().map(|row| row.split(',').collect()).collect();
+    assert_eq!([rows[0][2], rows[1][2]], ["instance", &shop.instance], "{sheet}");
+    assert_eq!(fleet.command_text("cluster usage shop --csv --to 2020-01-01T00:00:00Z").lines().count(), 1);
+    assert_fails(fleet.command("cluster usage shop --csv --json"), "not both");
     assert_mentions(fleet.command_text("cluster delete shop"), &restore);
     assert_eq!(fleet.command_json("cluster list --deleted")["items"][0]["id"], shop.id);
     assert_eq!(fleet.command_json(&restore)["endpoint"]["port"], shop.port);

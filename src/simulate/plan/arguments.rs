@@ -4,6 +4,7 @@ use tidepool_model::api::{HostShape, NewTenant, PlanRequest, WhatIf};
 
 use crate::configuration::Sources;
 use crate::simulate::TraceFlags;
+use crate::wait::AlwaysWaits;
 
 const WHAT_IFS: &str = "What-ifs, each with its own rows, and all together if each is given once";
 
@@ -47,6 +48,8 @@ pub struct Arguments {
     /// Write the table for a spreadsheet.
     #[arg(long, value_name = "FILE")]
     pub csv: Option<PathBuf>,
+    #[command(flatten)]
+    pub wait: AlwaysWaits,
     #[command(flatten)]
     pub sources: Sources,
     #[command(flatten)]

@@ -3,21 +3,21 @@
 mod arguments;
 
 use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 pub use arguments::Arguments;
 use reqwest::Method;
+use tidepool_model::Span;
 use tidepool_model::api::{HostShape, Plan, PlanRequest, PlanState, Planning};
 use tidepool_simulator::{
     PLAN_COLUMNS, Subject, Watch, plan, plan_csv, plan_html, plan_lines, plan_rows, simulated_defaults,
 };
 
 use super::arguments::DEFAULT_HOST;
-use super::{Progress, results};
+use super::results;
 use crate::client::{Api, output, parse};
-
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+use crate::wait::{Standing, Wait, Waited};
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let request = arguments.request();
@@ -26,7 +26,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     results::check_writable(arguments.html.iter().chain(&arguments.csv))?;
     let plan = match &arguments.trace {
         Some(path) => from_trace(arguments, path, request)?,
-        None => from_fleet(&request)?,
+        None => from_fleet(&request, arguments.wait.timeout)?,
     };
     for (path, render) in [(&arguments.html, plan_html as fn(&Plan) -> _), (&arguments.csv, plan_csv)] {
         if let Some(path) = path {
@@ -42,14 +42,14 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     output::line(format!("\n{}", plan.assumptions[..plan.assumptions.len().min(2)].join("\n")))
 }
 
-/// Shows the share that is done, until there is none to show.
-fn follow(mut share: impl FnMut() -> Result<Option<f64>>) -> Result<()> {
-    let mut progress = Progress::of("planning", "parts", Some(100));
-    while let Some(share) = share()? {
-        progress.reach((0..100_u8).filter(|part| f64::from(*part + 1) <= share * 100.0).count());
-        std::thread::sleep(LOOK_EVERY);
-    }
-    Ok(())
+fn underway(share: f64) -> Standing {
+    let hundredths = (0..100_u8).filter(|part| f64::from(*part + 1) <= share * 100.0).count();
+    Standing::Counted("replaying the load".into(), hundredths, 100)
+}
+
+fn finished(Waited { last, outcome }: Waited<Option<Plan>>) -> Result<Plan> {
+    outcome?;
+    last.context("the plan is done, and yet missing")
 }
 
 fn from_trace(arguments: &Arguments, path: &Path, mut request: PlanRequest) -> Result<Plan> {
@@ -61,23 +61,31 @@ fn from_trace(arguments: &Arguments, path: &Path, mut request: PlanRequest) -> R
     }
     let workload = arguments.load.workload(path, request.days, &settings)?;
     let subject = Subject::of_trace(results::name_of(path), workload);
-    let (threads, watch) = (std::thread::available_parallelism().map_or(1, usize::from), Watch::default());
-    std::thread::scope(|scope| {
-        let planning = scope.spawn(|| plan(subject, &request, threads, &watch));
-        follow(|| Ok((!planning.is_finished()).then(|| watch.progress())))?;
-        Ok(planning.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?)
-    })
+    let (threads, watch) = (std::thread::available_parallelism().map_or(1, usize::from), Arc::new(Watch::default()));
+    let wait = Wait::saying("planning".into(), arguments.wait.timeout, "the plan is given up".into())?;
+    let watched = watch.clone();
+    let mut planning = Some(std::thread::spawn(move || plan(subject, &request, threads, &watched)));
+    finished(wait.until(None, move || {
+        Ok(match planning.take_if(|thread| thread.is_finished()).map(|thread| thread.join()) {
+            None => (None, underway(watch.progress())),
+            Some(Ok(Ok(plan))) => (Some(plan), Standing::Done),
+            Some(Ok(Err(error))) => (None, Standing::Failed(format!("{:#}", anyhow!(error)))),
+            Some(Err(panic)) => std::panic::resume_unwind(panic),
+        })
+    }))
 }
 
-fn from_fleet(request: &PlanRequest) -> Result<Plan> {
+fn from_fleet(request: &PlanRequest, timeout: Option<Span>) -> Result<Plan> {
     let api = Api::from_environment().context("give --trace, or a fleet to ask")?;
-    let mut planning: Planning = parse(&api.call(Method::POST, &["plans"], request)?)?;
-    follow(|| {
-        planning = parse(&api.get(&["plans", &planning.id], &[])?)?;
-        Ok((planning.state == PlanState::Running).then_some(planning.progress))
-    })?;
-    match planning {
-        Planning { plan: Some(plan), .. } => Ok(plan),
-        Planning { error, .. } => bail!("the plan failed: {}", error.unwrap_or_default()),
-    }
+    let Planning { id, .. } = parse(&api.call(Method::POST, &["plans"], request)?)?;
+    let wait = Wait::saying("planning".into(), timeout, format!("it goes on, at /v1/plans/{id}"))?;
+    finished(wait.until(None, move || {
+        Ok(match parse(&api.get(&["plans", &id], &[])?)? {
+            Planning { state: PlanState::Running, progress, .. } => (None, underway(progress)),
+            Planning { plan: Some(plan), .. } => (Some(plan), Standing::Done),
+            Planning { error, .. } => {
+                (None, Standing::Failed(format!("the plan failed: {}", error.unwrap_or_default())))
+            }
+        })
+    }))
 }

@@ -1,3 +1,5 @@
 //! What a person at a terminal gets.
 
 mod completions;
+mod pty;
+mod waiting;
