@@ -11,6 +11,7 @@ mod providers;
 mod signals;
 mod simulate;
 mod state;
+mod top;
 mod up;
 mod wait;
 
@@ -42,6 +43,8 @@ enum Command {
     Demo,
     /// Check what this machine can do, and say how to mend what it cannot.
     Doctor(doctor::Arguments),
+    /// Watch the fleet live: hosts and their heat, the busiest instances, moves, and what waits.
+    Top(top::Arguments),
     /// Run the sizing, the ledger and a fleet policy over a trace, or from a snapshot of a live fleet.
     Simulate(Box<simulate::Arguments>),
     /// Find how many hosts a load needs, what they cost and when they run out, from a trace or a live fleet's history.
@@ -73,6 +76,7 @@ fn main() -> ExitCode {
         Command::Up(arguments) => up::run(arguments, json),
         Command::Demo => demo::run(json),
         Command::Doctor(arguments) => doctor::run(&arguments, json),
+        Command::Top(arguments) => top::run(arguments, json),
         Command::Simulate(arguments) => simulate::run(&arguments, json),
         Command::Plan(arguments) => simulate::plan::run(&arguments, json),
         Command::GenerateTrace(arguments) => simulate::generate::run(&arguments, json),

@@ -2,4 +2,5 @@
 
 mod completions;
 mod pty;
+mod top;
 mod waiting;
