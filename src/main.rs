@@ -5,6 +5,7 @@ mod completions;
 mod configuration;
 mod demo;
 mod doctor;
+mod examples;
 mod image;
 mod parts;
 mod providers;
@@ -19,7 +20,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Serverless databases on your own hosts.
 #[derive(Parser)]
@@ -67,8 +68,13 @@ enum Command {
     Part(parts::Command),
 }
 
+fn commands() -> clap::Command {
+    examples::add_to(Arguments::command())
+}
+
 fn main() -> ExitCode {
-    let Arguments { json, ca, command } = Arguments::parse();
+    let parsed = Arguments::from_arg_matches(&commands().get_matches());
+    let Arguments { json, ca, command } = parsed.unwrap_or_else(|error| error.exit());
     if let Some(path) = ca {
         client::AUTHORITY.get_or_init(|| path);
     }
