@@ -4,6 +4,7 @@ mod api;
 mod backups;
 mod certificates;
 mod control;
+mod counters;
 mod delivery;
 mod endpoints;
 mod fencing;
@@ -72,6 +73,7 @@ pub async fn run(
     let dir = StateDir::open(&dir)?;
     tidepool_platform::process::raise_open_file_limit();
     part_server::install_metrics();
+    counters::declare();
     let replica = Arc::new(Replica::open(dir.path(), settings, listen, address, provider.map(Arc::from)).await?);
     tracing::info!(address = %listen, fleet = replica.identity.id, "fleet manager started");
 

@@ -7,6 +7,7 @@ mod agents;
 mod cluster;
 mod connection;
 mod count;
+mod counters;
 mod dialer;
 mod handover;
 mod lease;
@@ -49,6 +50,7 @@ pub async fn run(options: Options) -> io::Result<()> {
     let hangups = Hangups { signal: signal(SignalKind::hangup())?, program: process::own_program()? };
     process::raise_open_file_limit();
     part_server::install_metrics();
+    counters::declare();
     life::live(options, Predecessor::of_this_process()?, hangups).await
 }
 

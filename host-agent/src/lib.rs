@@ -1,5 +1,6 @@
 //! The host agent: keeps a host's ledger, runs its instances through a driver, and meters them.
 
+mod counters;
 mod driver;
 mod fleet;
 mod host;
@@ -133,6 +134,7 @@ pub async fn run(options: Options, exit: impl Future<Output = Exit>) -> io::Resu
     let mut state = HostState { host: id.clone(), driver: settings.host.driver, port: address.port(), run, orders };
     state.save(&HostState::path(dir.path()))?;
     part_server::install_metrics();
+    counters::declare();
     let host = assemble(&options, dir.path(), address, means, member.identity.clone(), &mut state.orders)?;
     tracing::info!(host = %id, %address, acu = %host.facts.size, version = VERSION, "host agent started");
 

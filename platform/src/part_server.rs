@@ -52,6 +52,18 @@ pub fn install_metrics() {
     });
 }
 
+/// Gives a counter its help text, and begins a series at 0 for each combination of these values of its labels.
+/// Prometheus sees no increase in a series that begins at 1, so an alert would miss the first failure.
+pub fn declare_counter(name: &'static str, help: &'static str, labels: &[(&'static str, &[&'static str])]) {
+    metrics::describe_counter!(name, help);
+    let mut series = vec![Vec::new()];
+    for &(label, values) in labels {
+        let with_each = |before: Vec<_>| values.iter().map(move |&value| [&before[..], &[(label, value)]].concat());
+        series = series.into_iter().flat_map(with_each).collect();
+    }
+    series.iter().for_each(|labels| metrics::counter!(name, labels).increment(0));
+}
+
 /// Prometheus text: the counters, and what `snapshot` records now. So a series ends with its subject.
 pub fn metrics_page(snapshot: impl FnOnce()) -> Response {
     let recorder = PrometheusBuilder::new().build_recorder();

@@ -165,7 +165,8 @@ async fn observe(request: Request, next: Next) -> Response {
     // The pattern, not the path: it holds nothing that a user wrote.
     let route = request.extensions().get::<MatchedPath>().map_or("unknown", MatchedPath::as_str).to_owned();
     let method = request.method().clone();
-    let response = match route.starts_with(internal::PREFIX) {
+    let is_internal = route.starts_with(internal::PREFIX);
+    let response = match is_internal {
         true => next.run(request).await,
         // In a task of its own, so that a client that hangs up cannot end a change halfway.
         false => {
@@ -174,6 +175,9 @@ async fn observe(request: Request, next: Next) -> Response {
     };
     let status = response.status().as_u16().to_string();
     tracing::debug!(%method, route, status, "request");
+    if response.status().is_server_error() && !is_internal {
+        metrics::counter!("tidepool_api_failures_total", "status" => status.clone()).increment(1);
+    }
     metrics::counter!("tidepool_api_requests_total", "route" => route, "status" => status).increment(1);
     response
 }
