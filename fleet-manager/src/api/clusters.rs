@@ -101,7 +101,8 @@ async fn wait_for_ports(manager: &Manager, cluster: &clusters::Cluster) {
 /// Only this answer has the credentials. The endpoint takes connections at once, and holds them until the engine runs.
 #[utoipa::path(post, path = "/v1/clusters", tag = "clusters", request_body = CreateCluster,
     params(("Idempotency-Key" = Option<String>, Header, description = "A repeat within 24 hours gets the same answer")),
-    responses((status = CREATED, description = "The cluster, with its credentials", body = Cluster)))]
+    responses((status = CREATED, description = "The cluster, with its credentials", body = Cluster),
+        (status = NOT_FOUND, description = "There is no such backup")))]
 pub async fn create_cluster(
     manager: Shared,
     caller: Caller,
@@ -235,7 +236,8 @@ pub async fn delete_cluster(manager: Shared, caller: Caller, Named(name): Named)
 /// It comes back with the same id, data, endpoint and credentials.
 #[utoipa::path(post, path = "/v1/clusters/{name}/restore", tag = "clusters", request_body = RestoreCluster,
     params(("name" = String, Path, description = "Its id, since a deleted cluster has given up its name")),
-    responses((status = OK, description = "The cluster", body = Cluster)))]
+    responses((status = OK, description = "The cluster", body = Cluster),
+        (status = GONE, description = "Its volume is no longer kept")))]
 pub async fn restore_cluster(
     manager: Shared,
     caller: Caller,

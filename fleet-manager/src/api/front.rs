@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router};
 use tidepool_model::protocol::NOT_LEADER;
 use tidepool_platform::root_cause;
 use tidepool_platform::trust::{Name, Peer};
@@ -17,7 +17,7 @@ use tokio::time::{Instant, timeout};
 use tower_service::Service;
 
 use super::problem::ApiError;
-use super::{idempotent, internal, request};
+use super::{idempotent, internal, reference, request};
 use crate::leadership::Role;
 use crate::replica::Replica;
 use crate::store::lease;
@@ -32,11 +32,10 @@ const HELD_ALONE: Duration = Duration::from_secs(7);
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 pub fn front(replica: Arc<Replica>) -> Router {
-    let document = super::openapi();
     Router::new()
         .route("/healthz", get(get_health))
         .route("/readyz", get(get_readiness))
-        .route("/openapi.json", get(async move || Json(document.clone())))
+        .merge(reference::routes())
         .merge(tidepool_console::routes())
         .method_not_allowed_fallback(super::wrong_method)
         .fallback(dispatch)
@@ -52,7 +51,8 @@ pub async fn get_health() -> &'static str {
 
 /// Whether its store answers, and it follows a leader, or leads and the hosts have had time to report
 #[utoipa::path(get, path = "/readyz", tag = "monitoring", security(()),
-    responses((status = OK, description = "It is so", body = String, content_type = "text/plain")))]
+    responses((status = OK, description = "It is so", body = String, content_type = "text/plain"),
+        (status = SERVICE_UNAVAILABLE, description = "It is not")))]
 pub async fn get_readiness(State(replica): State<Arc<Replica>>) -> Result<&'static str, ApiError> {
     let asking = async { lease::read(&mut *replica.store.read().await?).await };
     timeout(*replica.settings.store.lease, asking).await.unwrap_or(Err(sqlx::Error::PoolTimedOut))?;

@@ -15,7 +15,7 @@ use crate::store::idempotency::{self, Kept};
 use crate::store::rows::json;
 
 const HEADER: &str = "idempotency-key";
-const LONGEST_KEY: usize = 255;
+pub const LONGEST_KEY: usize = 255;
 
 /// Only the routes that create something look at the key.
 pub fn can_be_repeated(request: &Parts) -> bool {

@@ -115,7 +115,8 @@ pub async fn get_task(manager: Shared, caller: Caller, Named(path): Named<(Strin
 /// It is the last 512 KiB at least, and comes from the task's host.
 #[utoipa::path(get, path = "/v1/jobs/{name}/tasks/{index}/log", tag = "jobs",
     params(("name" = String, Path), ("index" = u32, Path)),
-    responses((status = OK, description = "Its output and its errors", body = String, content_type = "text/plain")))]
+    responses((status = OK, description = "Its output and its errors", body = String, content_type = "text/plain"),
+        (status = GONE, description = "Its host no longer has the log")))]
 pub async fn get_task_log(
     manager: Shared,
     caller: Caller,

@@ -6,6 +6,7 @@ mod backups;
 pub(crate) mod cluster_rules;
 mod clusters;
 mod creation;
+mod document;
 mod events;
 mod explain;
 mod fleet_size;
@@ -24,6 +25,7 @@ mod joining;
 mod limits;
 pub(crate) mod migrations;
 mod monitoring;
+mod numbers;
 mod offers;
 mod overview;
 mod pending;
@@ -31,6 +33,7 @@ mod plans;
 mod problem;
 pub(crate) mod promotions;
 pub(crate) mod readers;
+mod reference;
 mod request;
 mod snapshot;
 mod subscriptions;
@@ -47,13 +50,11 @@ use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
-use tidepool_model::api::Problem;
 use utoipa::OpenApi;
-use utoipa::openapi::security::{HttpAuthScheme, HttpBuilder, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+pub use self::document::openapi;
 pub use self::front::front;
 pub use self::limits::Limits;
 use self::problem::ApiError;
@@ -62,17 +63,8 @@ use crate::manager::Manager;
 type Shared = State<Arc<Manager>>;
 type Answer<T> = Result<Json<T>, ApiError>;
 
-#[derive(OpenApi)]
-#[openapi(
-    info(title = "Tidepool", description = "Serverless databases on your own hosts."),
-    paths(front::get_health, front::get_readiness),
-    components(schemas(Problem)),
-    security(("token" = [])),
-)]
-struct Document;
-
 fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
-    OpenApiRouter::with_openapi(Document::openapi())
+    OpenApiRouter::with_openapi(document::Base::openapi())
         .routes(routes!(clusters::create_cluster, clusters::list_clusters))
         .routes(routes!(clusters::get_cluster, clusters::change_cluster, clusters::delete_cluster))
         .routes(routes!(clusters::restore_cluster))
@@ -127,23 +119,6 @@ fn public_routes() -> (Router<Arc<Manager>>, utoipa::openapi::OpenApi) {
         .routes(routes!(monitoring::get_leader))
         .routes(routes!(monitoring::get_metrics))
         .split_for_parts()
-}
-
-pub fn openapi() -> utoipa::openapi::OpenApi {
-    let (_, mut document) = public_routes();
-    document.info.license = None;
-    let bearer = SecurityScheme::Http(HttpBuilder::new().scheme(HttpAuthScheme::Bearer).build());
-    document.components.get_or_insert_default().add_security_scheme("token", bearer);
-    let problem = ResponseBuilder::new()
-        .description("An error. `code` is stable, and `detail` names the cause.")
-        .content(problem::CONTENT_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
-        .build();
-    for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
-            operation.responses.responses.insert("default".into(), problem.clone().into());
-        }
-    }
-    document
 }
 
 /// A leader's. `front` has the routes that every fleet manager answers itself.

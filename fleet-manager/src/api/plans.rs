@@ -65,7 +65,8 @@ pub async fn list_plans(manager: Shared, _: Observer) -> Json<List<Planning>> {
 /// Show a plan, or how far it has got
 #[utoipa::path(get, path = "/v1/plans/{id}", tag = "planning", params(("id" = String, Path), Rendering),
     responses((status = OK, description = "The plan",
-        content((Planning = "application/json"), (String = "text/csv"), (String = "text/html")))))]
+        content((Planning = "application/json"), (String = "text/csv"), (String = "text/html"))),
+        (status = CONFLICT, description = "It is not done, and so has no table or page")))]
 pub async fn get_plan(
     manager: Shared,
     _: Observer,

@@ -14,6 +14,7 @@ use tidepool_model::api::List;
 use utoipa::IntoParams;
 
 use super::auth::Asked;
+use super::numbers;
 use super::problem::ApiError;
 use crate::store::Window;
 
@@ -83,7 +84,8 @@ fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, ApiError> {
     if !text.starts_with(b"{") {
         return Err(not_json("it must begin with `{`"));
     }
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(text)).map_err(|error| {
+    let text = numbers::written_whole(text);
+    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&text)).map_err(|error| {
         let message = error.inner().to_string();
         let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
         let message = message.replace("f64", "a number").replace("i64", "a whole number");

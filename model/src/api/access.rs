@@ -27,6 +27,7 @@ impl TokenRole {
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"role": "planner", "note": "prometheus"})))]
 pub struct CreateToken {
     pub role: TokenRole,
     /// For the role `tenant`. A tenant may leave out its own name.
@@ -38,7 +39,7 @@ pub struct CreateToken {
     /// The gateway's group, which is `default` if it is left out.
     pub group: Option<String>,
     /// What it is for.
-    #[schema(max_length = 200)]
+    #[schema(max_length = 200, pattern = "^[^\\x00-\\x1f\\x7f-\\x9f]*$")]
     pub note: Option<String>,
     /// Left out, a part's token lasts an hour, and any other until it is revoked.
     #[schema(minimum = 1, maximum = 315576000)]

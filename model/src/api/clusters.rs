@@ -1,22 +1,25 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Instance, Promotion, given};
+use super::{Instance, Promotion, given, sizes};
 use crate::{Acu, BackupId, Bytes, ClusterId, EngineKind, Timestamp, words};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "orders", "engine": "mariadb", "min_acu": 0.5, "max_acu": 8})))]
 pub struct CreateCluster {
     /// Unique within a tenant, whatever its case.
     #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
     pub name: String,
     pub engine: EngineKind,
     /// A major version, such as "15" or "10.11". The default is the newest that a host has.
+    #[schema(max_length = 16, pattern = "^[0-9]+(\\.[0-9]+)*$")]
     pub engine_version: Option<String>,
     /// Begin with the data of this backup.
     pub backup: Option<BackupId>,
     #[schema(minimum = 0, maximum = 256, multiple_of = 0.5)]
     pub min_acu: f64,
+    /// At least `min_acu`.
     #[schema(minimum = 1, maximum = 256, multiple_of = 0.5)]
     pub max_acu: f64,
     /// Only with `min_acu` 0. The default is 300.
@@ -29,8 +32,7 @@ pub struct CreateCluster {
     /// The reader endpoint skips a reader that is further behind. The default is 5.
     #[schema(minimum = 1, maximum = 3600)]
     pub max_reader_lag_seconds: Option<i64>,
-    /// The operator sets the default, and the most.
-    #[schema(value_type = Option<u64>, minimum = 67108864)]
+    #[schema(schema_with = sizes::storage_limit_or_null)]
     pub storage_limit_bytes: Option<Bytes>,
     /// How many scheduled backups are kept. The default is 7.
     #[schema(minimum = 1, maximum = 1000)]
@@ -46,6 +48,7 @@ pub struct CreateCluster {
 /// Fields that are left out keep their values.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schema(examples(json!({"max_acu": 16})))]
 pub struct ChangeCluster {
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false, minimum = 0, maximum = 256, multiple_of = 0.5)]
@@ -67,7 +70,7 @@ pub struct ChangeCluster {
     #[schema(nullable = false, minimum = 1, maximum = 3600)]
     pub max_reader_lag_seconds: Option<i64>,
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<u64>, nullable = false, minimum = 67108864)]
+    #[schema(schema_with = sizes::storage_limit)]
     pub storage_limit_bytes: Option<Bytes>,
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
     #[schema(nullable = false, minimum = 1, maximum = 1000)]
@@ -88,6 +91,7 @@ pub struct ChangeCluster {
 #[serde(deny_unknown_fields)]
 pub struct RestoreCluster {
     /// A new name, if another cluster has taken the old one.
+    #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
     pub name: Option<String>,
 }
 

@@ -7,6 +7,7 @@ use crate::{Bytes, HostId, JobId, OfferId, Timestamp, words};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "builds"})))]
 pub struct CreateFramework {
     #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
     pub name: String,
@@ -19,6 +20,7 @@ pub struct CreateFramework {
     #[schema(minimum = 0.01, maximum = 1000)]
     pub weight: Option<f64>,
     /// Only these are offered. By default, any.
+    #[schema(max_items = 100)]
     pub hosts: Option<Vec<HostId>>,
     /// Each offer is a multiple of this. Without it, an offer is all that a host has free.
     pub least: Option<GivenAmount>,
@@ -33,6 +35,7 @@ pub struct ChangeFramework {
     /// False while it has nothing to run. True also ends what its declines have filtered out.
     pub wants_offers: Option<bool>,
     /// An empty list allows any.
+    #[schema(max_items = 100)]
     pub hosts: Option<Vec<HostId>>,
     /// Null removes it.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
@@ -83,6 +86,7 @@ pub struct Offer {
 #[serde(deny_unknown_fields)]
 pub struct AcceptOffer {
     /// All are started on the offer's host, or none is. They have no `band`, `priority`, `retries` or `constraints`.
+    #[schema(min_items = 1)]
     pub jobs: Vec<CreateJob>,
 }
 

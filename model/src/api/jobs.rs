@@ -3,11 +3,13 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::sizes;
 use crate::harvest::{Amount, Band, Cores, EndingKind, NodeReport, PerBand};
 use crate::{Bytes, HostId, JobId, Timestamp, words};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "nightly", "command": ["echo", "hello"], "cpu": 0.5, "memory": "256MiB"})))]
 pub struct CreateJob {
     #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
     pub name: String,
@@ -17,17 +19,18 @@ pub struct CreateJob {
     #[schema(minimum = 0, maximum = 100)]
     pub priority: Option<i64>,
     /// A program and its arguments. No shell reads them.
+    #[schema(min_items = 1)]
     pub command: Option<Vec<String>>,
     /// In place of `command`: up to 16, which run side by side in each task and share its allocation.
+    #[schema(min_items = 1, max_items = 16)]
     pub commands: Option<Vec<Vec<String>>>,
     /// The default is 1.
     #[schema(minimum = 1, maximum = 1000)]
     pub tasks: Option<i64>,
     /// vCPUs for each task.
-    #[schema(minimum = 0.01)]
+    #[schema(minimum = 0.01, maximum = 1000000)]
     pub cpu: f64,
-    /// For each task: a size such as `256MiB`, or a number of bytes.
-    #[schema(value_type = Object)]
+    #[schema(schema_with = sizes::memory)]
     pub memory: Bytes,
     /// How often a task that fails is tried again. Evictions do not count. The default is 0.
     #[schema(minimum = 0, maximum = 100)]
@@ -43,7 +46,9 @@ pub struct CreateJob {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Constraints {
+    #[schema(max_items = 100)]
     pub hosts: Vec<HostId>,
+    #[schema(max_items = 100)]
     pub failure_domains: Vec<String>,
     /// No two of the job's tasks share a host.
     pub distinct_hosts: bool,
@@ -53,6 +58,7 @@ pub struct Constraints {
 #[serde(deny_unknown_fields)]
 pub struct HealthCheck {
     /// It runs in the task's sandbox, and passes with exit status 0.
+    #[schema(min_items = 1)]
     pub command: Vec<String>,
     /// Also its deadline. The default is 10.
     #[schema(minimum = 1, maximum = 3600)]
@@ -160,9 +166,9 @@ pub struct Attempt {
 #[serde(deny_unknown_fields)]
 pub struct GivenAmount {
     /// vCPUs.
+    #[schema(minimum = 0.01, maximum = 1000000)]
     pub cpu: f64,
-    /// A size such as `4GiB`, or a number of bytes.
-    #[schema(value_type = Object)]
+    #[schema(schema_with = sizes::memory)]
     pub memory: Bytes,
 }
 

@@ -13,6 +13,7 @@ mod jobs;
 mod overview;
 mod plans;
 mod promotions;
+mod sizes;
 mod tenants;
 
 pub use access::*;

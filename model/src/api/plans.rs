@@ -10,22 +10,32 @@ const MOST_WHAT_IFS: usize = 12;
 /// What a planner asks. Every field may be left out.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schema(examples(json!({"lose_hosts": 1, "what_ifs": [{"growth": 0.3}]})))]
 pub struct PlanRequest {
     /// How much of the fleet's latest history to replay. By default, 7.
+    #[schema(exclusive_minimum = 0, maximum = 400)]
     pub days: Option<f64>,
     /// By default, the fleet's commonest.
+    #[schema(max_items = 8)]
     pub shapes: Vec<HostShape>,
     /// The least share of scale-ups that must be met in place.
+    #[schema(minimum = 0.5, maximum = 1)]
     pub in_place: f64,
     /// The most of demand that may go unserved.
+    #[schema(minimum = 0, maximum = 0.5)]
     pub unserved: f64,
     /// Keep room for the loss of this many hosts.
+    #[schema(maximum = 10000)]
     pub lose_hosts: u32,
     /// Hosts are spread evenly over this many failure domains. Keep room for the loss of one.
+    #[schema(minimum = 2, maximum = 100000)]
     pub failure_domains: Option<u32>,
     /// The fleet whose running out is forecast, in hosts of the first shape. By default, the present one.
+    #[schema(minimum = 1, maximum = 100000)]
     pub hosts: Option<u32>,
+    #[schema(minimum = 1, maximum = 365)]
     pub forecast_days: u32,
+    #[schema(max_items = 12)]
     pub what_ifs: Vec<WhatIf>,
 }
 
@@ -48,10 +58,13 @@ impl Default for PlanRequest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HostShape {
+    #[schema(min_length = 1, max_length = 63, pattern = "^[^\\x00-\\x1f\\x7f-\\x9f]*$")]
     pub name: Option<String>,
     /// What instances may reserve.
+    #[schema(minimum = 1, maximum = 100000, multiple_of = 0.5)]
     pub acu: f64,
     /// In any one currency.
+    #[schema(minimum = 0, maximum = 1000000000)]
     pub price_per_hour: Option<f64>,
 }
 
@@ -60,9 +73,11 @@ pub struct HostShape {
 #[serde(default, deny_unknown_fields)]
 pub struct WhatIf {
     /// 0.3 is 30% more demand, from more instances like the present ones.
+    #[schema(minimum = 0, maximum = 10)]
     pub growth: Option<f64>,
     pub new_tenant: Option<NewTenant>,
     /// The policy's, in place of its usual one.
+    #[schema(minimum = 0.1, maximum = 1)]
     pub threshold: Option<f64>,
 }
 
@@ -70,7 +85,9 @@ pub struct WhatIf {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewTenant {
+    #[schema(minimum = 1, maximum = 100000)]
     pub instances: u32,
+    #[schema(minimum = 0.5, maximum = 256, multiple_of = 0.5)]
     pub acu: f64,
 }
 

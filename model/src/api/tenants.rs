@@ -6,6 +6,7 @@ use crate::{Acu, Timestamp};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
+#[schema(examples(json!({"name": "initech", "quota_acu": 64})))]
 pub struct CreateTenant {
     #[schema(pattern = "^[A-Za-z][A-Za-z0-9-]{0,62}$")]
     pub name: String,
@@ -18,6 +19,7 @@ pub struct CreateTenant {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schema(examples(json!({"quota_acu": 128})))]
 pub struct ChangeTenant {
     /// Null removes the limit. A quota below what is in use stops growth and takes nothing away.
     #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
