@@ -39,6 +39,7 @@ unpack_prometheus() (
 )
 
 python_tool moto tests/ec2/requirements.txt "stands in for EC2 and S3"
+python_tool schemathesis tests/contract/requirements.txt "holds the API to its document"
 
 if ! { "$tools/prometheus/prometheus" --version && "$tools/prometheus/promtool" --version; } >/dev/null 2>&1; then
     if command -v apt-get >/dev/null; then

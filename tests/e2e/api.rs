@@ -104,7 +104,8 @@ fn a_change_merges_with_what_is_stored() {
     };
     assert_eq!(after(json!({"min_acu": 0})), json!([0, 4, 300]));
     assert_eq!(after(json!({"auto_pause_seconds": 5})), json!([0, 4, 5]));
-    assert_eq!(after(json!({"max_acu": 256})), json!([0, 256, 5]));
+    assert_eq!(after(json!({"auto_pause_seconds": 6.0})), json!([0, 4, 6]));
+    assert_eq!(after(json!({"max_acu": 256})), json!([0, 256, 6]));
     assert_eq!(after(json!({"auto_pause_seconds": null})), json!([0, 256, 300]));
     assert_eq!(after(json!({"min_acu": 0.5})), json!([0.5, 256, null]));
 }
