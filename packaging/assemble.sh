@@ -46,6 +46,7 @@ mkdir -p "$share/tidepool" "$doc"
 cp -r config examples "$share/tidepool/"
 rm "$share"/tidepool/config/*.service
 ln -s ../../tidepool/config ../../tidepool/examples "$doc/"
+ln -s ../../common-licenses/Apache-2.0 "$doc/LICENSE"
 cp -r README.md CONTRIBUTING.md docs "$doc/"
 gzip -9n <packaging/tidepool.1 | put "$share/man/man1/tidepool.1.gz"
 packaging/credits.sh "$doc"
