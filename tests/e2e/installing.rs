@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use nix::sys::signal::Signal;
+use reqwest::Url;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -135,8 +136,23 @@ fn assert_calls_ec2(system: &System) {
     until("its request", look, |request| request.contains("Action=Describe"));
 }
 
+/// With the scripts and styles that each names.
 fn assert_pages_are_served(fleet: &Fleet) {
-    fleet.api.get("/openapi.json");
+    let fetch = |url: &Url| {
+        let reply = fleet.api.fetch(url.as_str());
+        assert!(reply.status == 200 && !reply.text.is_empty(), "{url}: {reply:?}");
+        reply.text
+    };
+    for path in ["/"] {
+        let url = Url::parse(&format!("{}{path}", fleet.api.url)).unwrap();
+        let page = fetch(&url);
+        let files: Vec<_> = page.split('"').filter(|it| it.ends_with(".js") || it.ends_with(".css")).collect();
+        assert!(!files.is_empty(), "{page}");
+        for file in files.into_iter().map(|file| url.join(file).unwrap()) {
+            assert_eq!(file.origin(), url.origin());
+            fetch(&file);
+        }
+    }
 }
 
 /// Release builds, one at a time, in a directory that both tests share and that outlasts them.
@@ -179,7 +195,7 @@ impl Builder {
                         mkdir -p "$clones"
                         mount -n -t tmpfs tmpfs "$clones"
                         exec cargo install --locked --git "$0" tidepool"#;
-        let url = reqwest::Url::from_file_path(self.commit_working_tree()).unwrap();
+        let url = Url::from_file_path(self.commit_working_tree()).unwrap();
         output_of(self.command("unshare --mount sh -ec").args([script, url.as_str()]).env("CARGO_INSTALL_ROOT", root));
     }
 
