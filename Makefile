@@ -42,7 +42,7 @@ lint:
 	scripts/setup.sh lint
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --locked --workspace --all-targets --all-features -- --deny warnings
-	shellcheck scripts/*.sh examples/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh tests/machines/rig/scripts/*.sh
+	shellcheck scripts/*.sh packaging/*.sh packaging/post* examples/*.sh .ci/run host-agent/qemu/src/image/*.sh fleet-manager/ec2/src/*.sh tests/machines/rig/scripts/*.sh
 	scripts/check-console.sh
 
 bench-elastic:

@@ -6,6 +6,7 @@ use std::ops::Range;
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use tidepool_model::HostId;
+use tidepool_model::api::threshold_percent;
 use tidepool_model::api::{
     HostBrief, HostState, Instance, InstanceState, Migration, Overview, Phase, Temperature, Waiting, WaitingKind,
 };
@@ -51,7 +52,7 @@ impl Pane {
                     Order::State => "state",
                     Order::Name => "name",
                 };
-                let [hot, critical] = [fleet.hot_threshold, fleet.critical_threshold].map(percent);
+                let [hot, critical] = [fleet.hot_threshold, fleet.critical_threshold].map(threshold_percent);
                 format!("Hosts by {order} (hot over {hot}, critical over {critical})")
             }
             (Self::Hosts, None) => "Hosts".into(),

@@ -1,5 +1,6 @@
 //! Step 1: how hot a host is.
 
+use tidepool_model::api::threshold_percent;
 use tidepool_model::{Acu, PerResource, Resource};
 
 use crate::{Fleet, Host, Instance, Schedule};
@@ -86,7 +87,7 @@ impl Trouble {
         match self {
             Self::Draining => format!("{id} is draining"),
             Self::Hot(heat, above) => {
-                format!("{id} is hot, with {}, above {}%", heat.describe(host), (above * 10_000.0).round() / 100.0)
+                format!("{id} is hot, with {}, above {}", heat.describe(host), threshold_percent(*above))
             }
             Self::Filling(soon) => {
                 format!(

@@ -60,6 +60,11 @@ impl Temperature {
     }
 }
 
+/// Finer than a heat is shown, or else 99.5% would read as 100%.
+pub fn threshold_percent(threshold: f64) -> String {
+    format!("{}%", (threshold * 10_000.0).round() / 100.0)
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Host {
     pub id: HostId,
