@@ -105,7 +105,9 @@ fn a_lost_hosts_instance_stays_until_the_fence_command_succeeds_and_the_host_ret
     wait_until_running_on(api, &shop, "b");
     writer.wait_for_more();
     assert_eq!(api.wait_for_host("a", "fenced")["fenced_by"], "command");
-    assert_mentions(api.fetch("/metrics").text, "tidepool_fence_commands_total{outcome=\"failed\"}");
+    let metrics = api.fetch("/metrics").text;
+    let failures = metrics.lines().find_map(|it| it.strip_prefix("tidepool_fence_commands_total{outcome=\"failed\"} "));
+    assert_ne!(failures.unwrap(), "0");
 
     // Its stored orders still say that the instance is its own.
     let (engine, mut session) = (engines(&site, &shop), shop.connect().begin_work());

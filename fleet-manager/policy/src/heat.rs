@@ -87,7 +87,7 @@ impl Trouble {
         match self {
             Self::Draining => format!("{id} is draining"),
             Self::Hot(heat, above) => {
-                format!("{id} is hot, with {}, above {}", heat.describe(host), threshold_percent(*above))
+                format!("{id} is hot, with {}, above {}", heat.describe(host), threshold_percent(above))
             }
             Self::Filling(soon) => {
                 format!(
