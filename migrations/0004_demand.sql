@@ -8,3 +8,6 @@ CREATE TABLE demand_samples (
     connected      BIGINT NOT NULL
 );
 CREATE INDEX demand_by_instance ON demand_samples (instance, at_ms, seq);
+
+-- So that a chart marks only its own instance's pauses and moves.
+ALTER TABLE events ADD COLUMN instance TEXT;

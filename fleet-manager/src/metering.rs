@@ -15,16 +15,29 @@ pub type Period = (Timestamp, Timestamp);
 /// One cluster's.
 pub struct Meter {
     cluster: ClusterId,
+    /// Zero while it is deleted, so that nothing is billed then.
     maximums: Vec<(Timestamp, Acu)>,
-    /// From when each instance was first billed until it last was, or until now if it is paused.
+    /// From when each instance was first billed, for as long as it is known to have been part of the cluster.
     pub lives: BTreeMap<InstanceId, Period>,
 }
 
 impl Meter {
-    pub async fn read(db: &mut Db, cluster: &ClusterId, paused: &BTreeSet<InstanceId>, now: Timestamp) -> Result<Self> {
-        let mut lives = BTreeMap::from_iter(usage::extents(db, cluster).await?);
-        lives.iter_mut().filter(|(id, _)| paused.contains(id)).for_each(|(_, (_, end))| *end = now.max(*end));
-        Ok(Self { cluster: cluster.clone(), maximums: usage::maximums(db, cluster).await?, lives })
+    /// `members` are the instances that have not been retired.
+    pub async fn read(
+        db: &mut Db,
+        cluster: &ClusterId,
+        members: &BTreeSet<InstanceId>,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let maximums = usage::maximums(db, cluster).await?;
+        let end = maximums.last().filter(|(_, max)| *max == Acu::ZERO).map_or(now, |(deleted_at, _)| *deleted_at);
+        let life = |usage::Extent { instance, first, last, is_open }| {
+            // An open span is known only as far as its host has reported.
+            let is_at_rest = !is_open && members.contains(&instance);
+            (instance, (first, if is_at_rest { last.max(end) } else { last }))
+        };
+        let lives = usage::extents(db, cluster).await?.into_iter().map(life).collect();
+        Ok(Self { cluster: cluster.clone(), maximums, lives })
     }
 
     /// Oldest first.
@@ -94,7 +107,8 @@ fn billed(span: &UsageSpan, (from, to): Period, maximums: &[(Timestamp, Acu)]) -
         let until = maximums.get(next).map_or(end, |(since, _)| end.min(*since));
         let capacity_acu = span.capacity_acu.min(max);
         match pieces.last_mut() {
-            Some(last) if last.capacity_acu == capacity_acu => last.to = until,
+            Some(last) if (last.capacity_acu, last.to) == (capacity_acu, at) => last.to = until,
+            _ if capacity_acu == Acu::ZERO => {}
             _ => pieces.push(UsageSpan { instance: span.instance.clone(), from: at, to: until, capacity_acu }),
         }
         at = until;
@@ -107,13 +121,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lowered_maximum_caps_billing_from_that_moment() {
+    fn a_lowered_maximum_or_a_deletion_caps_billing_from_that_moment() {
         let instance = "db".parse().unwrap();
         let span = UsageSpan { instance, from: Timestamp(10), to: Timestamp(100), capacity_acu: Acu::whole(4) };
-        let maximums = [(0, 8), (20, 16), (40, 1), (70, 8)].map(|(at, max)| (Timestamp(at), Acu::whole(max)));
+        let maximums =
+            [(0, 8), (20, 16), (40, 1), (70, 8), (80, 0), (85, 8)].map(|(at, max)| (Timestamp(at), Acu::whole(max)));
         let pieces = billed(&span, (Timestamp(15), Timestamp(90)), &maximums);
         let pieces: Vec<_> = pieces.iter().map(|it| (it.from.0, it.to.0, it.capacity_acu.as_f64())).collect();
-        assert_eq!(pieces, [(15, 40, 4.0), (40, 70, 1.0), (70, 90, 4.0)]);
+        assert_eq!(pieces, [(15, 40, 4.0), (40, 70, 1.0), (70, 80, 4.0), (85, 90, 4.0)]);
     }
 
     #[test]

@@ -29,6 +29,7 @@ fn a_cluster_that_was_busy_moved_and_paused_shows_all_of_it_and_what_it_cost() {
 
     let marks = api.get("/v1/clusters/shop/history")["marks"].take();
     assert_eq!([&marks[0]["kind"], &marks[1]["kind"]], ["instance_paused", "migration_completed"]);
+    assert_eq!([&marks[0]["instance"], &marks[1]["instance"]], [shop.instance.as_str(); 2]);
     let suggestion = api.get("/v1/clusters/shop/suggestion");
     assert!(figure(&suggestion, "max_acu") > 1.0 && suggestion["min_acu"] == 0.0, "{suggestion:#}");
     assert_mentions(&suggestion["why_this_maximum"], "needed more than the present maximum");
@@ -51,7 +52,17 @@ fn a_cluster_that_was_busy_moved_and_paused_shows_all_of_it_and_what_it_cost() {
     }
     fleet.stop(nix::sys::signal::Signal::SIGTERM);
     fleet.start_again(SMALL_ACU);
-    assert!(points(&fleet.api).unwrap().iter().any(is_held_back));
+    let api = &fleet.api;
+    assert!(points(api).unwrap().iter().any(is_held_back));
+
+    // What is past stays as it was, and a deleted cluster saves nothing.
+    api.call("DELETE /v1/clusters/shop", json!({})).ok();
+    let path = format!("/v1/clusters/{}/usage", shop.id);
+    let at_maximum = |query: &str| figure(&api.get(&format!("{path}?{query}")), "cost_at_maximum");
+    assert_eq!(at_maximum(&format!("to={}", usage["to"].as_str().unwrap())), figure(&usage, "cost_at_maximum"));
+    let in_all = at_maximum("");
+    api.wait_for_instance(&shop, "it to stop", |it| it["state"] == "stopped");
+    assert_eq!(at_maximum(""), in_all);
 }
 
 #[test]

@@ -4,7 +4,9 @@ import { clusterPage } from "./clusters/cluster.js";
 import { instancePage } from "./clusters/instance.js";
 import { clustersPage } from "./clusters/list.js";
 import { get, Problem, token } from "./core/api.js";
-import { render } from "./core/dom.js";
+import { h, render } from "./core/dom.js";
+import { keepingFocus } from "./core/focus.js";
+import { cause } from "./core/format.js";
 import { Visit } from "./core/visit.js";
 import { eventsPage } from "./events.js";
 import { hostPage } from "./fleet/host.js";
@@ -14,6 +16,8 @@ import { capacityPage } from "./planning/capacity.js";
 import { sectionsOf, shell } from "./shell.js";
 import { signInPage } from "./sign-in.js";
 import { empty, heading, loading } from "./ui/parts.js";
+
+const RETRY_MS = 2000;
 
 /** @type {[RegExp, Page][]} */
 const PAGES = [
@@ -38,14 +42,14 @@ let visit;
 let draw = loading;
 
 function redraw() {
-  render(app, draw());
+  keepingFocus(() => render(app, draw()));
   document.title = [app.querySelector("h1")?.textContent, "Tidepool"].filter(Boolean).join(" · ");
 }
 
 function leave() {
   if (visit) visit.hasEnded = true;
   visit = undefined;
-  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  for (const dialog of document.querySelectorAll("dialog")) if (!dialog.hasAttribute("closedby")) dialog.close();
 }
 
 /** @param {Api["Caller"]} caller */
@@ -92,7 +96,19 @@ addEventListener("unauthorized", (event) => {
   if (visit && event instanceof ErrorEvent) askForToken(event.error);
 });
 
+/** After a reload. Only a refusal of the token asks for another. */
+async function resume(/** @type {string} */ kept) {
+  try {
+    await signIn(kept);
+  } catch (error) {
+    if (!token.get()) return askForToken(error);
+    draw = () => h("main", { role: "alert" }, empty("The fleet cannot be reached", `${cause(error)} Trying again.`));
+    redraw();
+    setTimeout(resume, RETRY_MS, kept);
+  }
+}
+
 const kept = token.get();
 redraw();
-if (kept) signIn(kept).catch(askForToken);
+if (kept) resume(kept);
 else askForToken();

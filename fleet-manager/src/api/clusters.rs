@@ -226,6 +226,7 @@ pub async fn delete_cluster(manager: Shared, caller: Caller, Named(name): Named)
         }
         let purge_after = control.now() + *manager.settings.retention.deleted_volumes;
         (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Deleted, Some(purge_after));
+        control.state.set_maximum(&cluster);
         Ok((cluster, "cluster_deleted", format!("Deleted. It can be restored until {purge_after}.")))
     };
     save(&manager, &caller, deleted).await
@@ -261,6 +262,7 @@ pub async fn restore_cluster(
         cluster_rules::check_name_is_free(state, caller.tenant, &cluster.name)?;
         cluster_rules::check_quota(state, caller.tenant, cluster.maximums())?;
         (cluster.lifecycle, cluster.purge_after) = (Lifecycle::Live, None);
+        state.set_maximum(&cluster);
         let message = format!("Restored as {}.", cluster.name);
         Ok((cluster, "cluster_restored", message))
     };

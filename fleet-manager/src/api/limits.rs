@@ -66,7 +66,7 @@ impl Limits {
         may
     }
 
-    /// Requests with one Idempotency-Key take turns.
+    /// Requests with one key, such as an Idempotency-Key, take turns.
     pub async fn turn_for(&self, key_hash: &str) -> tokio::sync::MutexGuard<'_, ()> {
         let index = self.key_hasher.hash_one(key_hash) % u64::from(KEY_LOCKS);
         self.key_locks[usize::try_from(index).unwrap_or_default()].lock().await

@@ -1,28 +1,33 @@
 //! What a cluster has used and needed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use axum::Json;
-use axum::http::header;
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use sqlx::{Any, Transaction};
-use tidepool_model::api::{ClusterHistory, InstanceState, Suggestion, Usage};
+use tidepool_model::api::{ClusterHistory, Suggestion, Usage};
 use tidepool_model::{InstanceId, Timestamp};
 use tidepool_platform::now;
+use tokio::sync::MutexGuard;
+use tokio::time::timeout;
 use utoipa::{IntoParams, ToSchema};
 
 use super::auth::Caller;
 use super::problem::ApiError;
 use super::request::{Named, Page, Params};
-use super::{Answer, Shared, clusters, views};
+use super::{Answer, Shared, clusters};
 use crate::control::demand::Sample;
 use crate::history::{self, Steps, suggestion};
 use crate::manager::Manager;
 use crate::metering::{Meter, Period};
+use crate::state::Member;
 use crate::store::clusters::Cluster;
 use crate::store::{Window, events};
 
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const MOST_ROWS: i64 = 500_000;
 const CHART_STEPS: u64 = 300;
 /// A minute each, for two weeks.
@@ -76,26 +81,35 @@ fn period(cluster: &Cluster, from: Option<Timestamp>, to: Option<Timestamp>) -> 
 }
 
 /// All that is known of one cluster's past, at one moment.
-struct Records {
+struct Records<'a> {
     db: Transaction<'static, Any>,
     meter: Meter,
     unstored: BTreeMap<InstanceId, Sample>,
+    /// A long past takes a while to read, so a tenant gets only one of the store's connections for that.
+    _turn: MutexGuard<'a, ()>,
 }
 
-impl Records {
-    async fn of(manager: &Manager, cluster: &Cluster) -> Result<Self, ApiError> {
-        let (mut paused, mut unstored) = (BTreeSet::new(), BTreeMap::new());
+impl<'a> Records<'a> {
+    async fn of(manager: &'a Manager, cluster: &Cluster) -> Result<Self, ApiError> {
+        let busy = |_| {
+            let detail = "a tenant's usage and history are read one request at a time, and too many are waiting";
+            ApiError::new(StatusCode::TOO_MANY_REQUESTS, "rate_limited", detail)
+        };
+        let key = format!("the records of {}", cluster.tenant);
+        let _turn = timeout(LONGEST_WAIT, manager.limits.turn_for(&key)).await.map_err(busy)?;
+        // A purged cluster has no members in memory.
+        let (mut members, mut unstored) = (BTreeSet::from([cluster.writer.clone()]), BTreeMap::new());
         {
             let control = manager.control();
-            for view in control.state.clusters.members_of(&cluster.id).map(|it| views::instance(&control, it)) {
-                unstored.extend(control.sampler.latest_step(&view.id).map(|sample| (view.id.clone(), sample)));
-                paused.extend((view.state == InstanceState::Paused).then_some(view.id));
+            for Member { instance, .. } in control.state.clusters.members_of(&cluster.id).map(|it| &**it) {
+                unstored.extend(control.sampler.latest_step(&instance.id).map(|sample| (instance.id.clone(), sample)));
+                members.extend((!instance.is_retired()).then(|| instance.id.clone()));
             }
         }
         manager.all_stored().await?;
         let mut db = manager.replica.store.snapshot().await?;
-        let meter = Meter::read(&mut db, &cluster.id, &paused, now()).await?;
-        Ok(Self { db, meter, unstored })
+        let meter = Meter::read(&mut db, &cluster.id, &members, now()).await?;
+        Ok(Self { db, meter, unstored, _turn })
     }
 }
 
@@ -115,7 +129,7 @@ pub async fn get_usage(
     let page = Page { cursor: query.cursor, limit: query.limit }.window()?;
     let cluster = clusters::find_ever(&manager, &caller, &name).await?;
     let period = period(&cluster, query.from, query.to)?;
-    let Records { mut db, meter, .. } = Records::of(&manager, &cluster).await?;
+    let Records { mut db, meter, _turn, .. } = Records::of(&manager, &cluster).await?;
     let mut usage = async |window| meter.usage(&mut db, period, window, &manager.settings.billing).await;
     match query.format {
         Format::Json => Ok(Json(usage(page).await?).into_response()),
@@ -161,7 +175,7 @@ pub async fn get_history(
     let period @ (from, to) = period(&cluster, query.from, query.to)?;
     // Only the cluster's own time is divided, so that a young one has fine steps.
     let steps = Steps::over((from.max(cluster.created_at), to.min(now())), CHART_STEPS);
-    let Records { mut db, meter, unstored } = Records::of(&manager, &cluster).await?;
+    let Records { mut db, meter, unstored, _turn } = Records::of(&manager, &cluster).await?;
     let instances = history::read(&mut db, &meter, steps, &unstored).await?;
     let marks = events::marks(&mut db, &cluster.id, period).await?;
     Ok(Json(ClusterHistory { from, to, step_seconds: steps.length.as_secs(), instances, marks }))
@@ -174,7 +188,7 @@ pub async fn get_history(
 pub async fn get_suggestion(manager: Shared, caller: Caller, Named(name): Named) -> Answer<Suggestion> {
     let (cluster, now) = (clusters::find_ever(&manager, &caller, &name).await?, now());
     let steps = Steps::over((cluster.created_at.max(now - *manager.settings.retention.demand), now), SUGGESTION_STEPS);
-    let Records { mut db, meter, unstored } = Records::of(&manager, &cluster).await?;
+    let Records { mut db, meter, unstored, _turn } = Records::of(&manager, &cluster).await?;
     let instances = history::read(&mut db, &meter, steps, &unstored).await?;
     Ok(Json(suggestion::suggest(&instances, steps.length, cluster.range)))
 }

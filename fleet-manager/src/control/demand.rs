@@ -6,13 +6,15 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
-use tidepool_model::protocol::host::InstanceReport;
 use tidepool_model::{Acu, InstanceId, Timestamp};
+
+use super::Control;
+use crate::state::Member;
 
 const SHORTEST_STEP: Duration = Duration::from_secs(5);
 const SAMPLES_A_SECOND: u128 = 50;
 /// So that retention leaves even a steady instance a sample.
-const REPEAT_AFTER: Duration = Duration::from_secs(1800);
+const REPEAT_AFTER: Duration = Duration::from_secs(6 * 3600);
 /// A client may come and go between two reports.
 const LATELY: Duration = Duration::from_secs(30);
 /// Smaller changes of demand are noise.
@@ -28,16 +30,6 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn of(report: &InstanceReport, at: Timestamp) -> Self {
-        let sizing = report.sizing.as_ref();
-        Self {
-            at,
-            demand: sizing.map_or(Acu::ZERO, |sizing| sizing.demand.largest().1.min(Acu::LARGEST)),
-            reserved: report.reserved,
-            is_connected: sizing.is_some_and(|sizing| sizing.connections > 0 || *report.unused_for < LATELY),
-        }
-    }
-
     pub fn raise_to(&mut self, other: &Self) {
         (self.demand, self.reserved) = (self.demand.max(other.demand), self.reserved.max(other.reserved));
         self.is_connected |= other.is_connected;
@@ -48,6 +40,20 @@ impl Sample {
         self.demand.milli().abs_diff(other.demand.milli()) <= noise.milli()
             && (self.reserved, self.is_connected) == (other.reserved, other.is_connected)
     }
+}
+
+/// Takes in how an instance stands now, if its host is live.
+pub fn look_at(Control { state, observed, sampler, .. }: &mut Control, member: &Member) {
+    let seen = member.home().and_then(|home| observed.last_report(home).zip(observed.unused_for(home)));
+    let Some((report, unused_for)) = seen else { return };
+    let sizing = report.sizing.as_ref();
+    let sample = Sample {
+        at: state.now,
+        demand: sizing.map_or(Acu::ZERO, |sizing| sizing.demand.largest().1.min(Acu::LARGEST)),
+        reserved: report.reserved,
+        is_connected: sizing.is_some_and(|sizing| sizing.connections > 0 || unused_for < LATELY),
+    };
+    sampler.hear(&member.instance.id, sample);
 }
 
 struct Track {
@@ -65,7 +71,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn hear(&mut self, instance: &InstanceId, sample: Sample) {
+    fn hear(&mut self, instance: &InstanceId, sample: Sample) {
         match self.tracks.get_mut(instance) {
             Some(track) if track.is_waiting => {
                 track.peak.raise_to(&sample);
@@ -123,12 +129,12 @@ mod tests {
     #[test]
     fn a_brief_peak_is_kept_and_noise_is_not_stored() {
         let (mut sampler, id, mut stored) = (Sampler::default(), InstanceId::numbered(1), Vec::new());
-        for second in 0..2000 {
+        for second in 0..22_000 {
             let milli = if second == 21 { 4000 } else { 1000 + 30 * u32::from(second % 2 == 1 && second > 40) };
             sampler.hear(&id, sample(second, milli));
             stored.extend(sampler.take_due(Timestamp(second * 1000), SECOND).into_iter().map(|(_, it)| it));
         }
-        assert_eq!(stored, [sample(0, 1000), sample(21, 4000), sample(26, 1000), sample(1826, 1030)]);
+        assert_eq!(stored, [sample(0, 1000), sample(21, 4000), sample(26, 1000), sample(21_626, 1030)]);
     }
 
     #[test]

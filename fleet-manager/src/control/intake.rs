@@ -6,9 +6,8 @@ use std::time::Duration;
 use tidepool_model::protocol::host::{Fact, HostFacts, HostReport, JournalEntry, Receipt};
 use tidepool_model::{HostId, Timestamp};
 
-use super::demand::Sample;
 use super::observed::{News, Sequence};
-use super::{Control, recount};
+use super::{Control, demand, recount};
 use crate::reconcile::{recovery, upgrade};
 use crate::state::{Record, State};
 use crate::store::events::About;
@@ -123,17 +122,15 @@ fn observe(control: &mut Control, id: &HostId, report: HostReport) {
         Some(_) => {}
     }
     for (instance, news) in control.observed.record_host(id, report) {
-        let Some(member) = control.state.clusters.member(&instance) else { continue };
-        let cluster = member.cluster.id.clone();
-        if let Some(report) = member.home().and_then(|home| control.observed.last_report(home)) {
-            control.sampler.hear(&instance, Sample::of(report, control.state.now));
-        }
+        let Some(member) = control.state.clusters.member(&instance).cloned() else { continue };
+        let cluster = &member.cluster.id;
+        demand::look_at(control, &member);
         control.planner.stale.insert(instance);
         if news >= News::Progress {
-            control.agenda.add(&cluster);
+            control.agenda.add(cluster);
         }
         if news == News::Reach {
-            control.reroute(&cluster);
+            control.reroute(cluster);
         }
     }
 }
@@ -150,7 +147,7 @@ fn take_entry(state: &mut State, host: &HostId, JournalEntry { at, instance, fac
         Fact::Event { kind, message } => {
             let has_left = state.clusters.past_moves(instance).iter().any(|it| [&it.from, &it.to].contains(&host));
             match member.filter(|member| member.placement_on(host).is_some() || has_left) {
-                Some(member) => state.event_at(*at, About::Cluster(&member.cluster, Some(host)), kind, message),
+                Some(member) => state.event_at(*at, About::Instance(&member.cluster, instance, host), kind, message),
                 None => state.event_at(*at, About::Host(host), kind, &format!("{instance}: {message}")),
             }
         }

@@ -2,6 +2,7 @@
 
 pub mod suggestion;
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
@@ -103,9 +104,9 @@ pub async fn read(
     steps: Steps,
     unstored: &BTreeMap<InstanceId, Sample>,
 ) -> Result<Vec<InstanceHistory>> {
-    let lives = meter.lives.iter().filter(|(_, life)| !steps.touched_by(**life).is_empty());
-    // Ids rise with time.
-    let mut peaks: BTreeMap<_, _> = lives.rev().take(MOST_INSTANCES).map(|(id, _)| (id, Peaks::new(steps))).collect();
+    let mut lives = Vec::from_iter(meter.lives.iter().filter(|(_, life)| !steps.touched_by(**life).is_empty()));
+    lives.sort_by_key(|(_, (_, end))| Reverse(*end));
+    let mut peaks: BTreeMap<_, _> = lives.iter().take(MOST_INSTANCES).map(|(id, _)| (*id, Peaks::new(steps))).collect();
     let adding = meter.each_span(db, steps.period(), |span| {
         if let Some(peaks) = peaks.get_mut(&span.instance) {
             peaks.add_capacity((span.from, span.to), span.capacity_acu);

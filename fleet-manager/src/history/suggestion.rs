@@ -14,6 +14,7 @@ const WORTH_PAUSING: f64 = 0.25;
 const PAUSES_AFTER: Duration = Duration::from_secs(300);
 /// A shorter history may have missed the daily peak.
 const WHOLE_DAY: Duration = Duration::from_secs(86_400);
+const LEAST_RUNNING: Duration = Duration::from_secs(3600);
 
 /// One step of the whole cluster, whose range has to suit its busiest instance.
 #[derive(Clone, Copy, Default)]
@@ -35,10 +36,11 @@ pub fn suggest(instances: &[InstanceHistory], length: Duration, present: AcuRang
     let steps = Vec::from_iter(steps.into_values());
     let observed = length.mul_f64(steps.len() as f64);
     let mut running = Vec::from_iter(steps.iter().copied().filter(|it| it.capacity > Acu::ZERO));
+    let is_enough = observed >= WHOLE_DAY && length.mul_f64(running.len() as f64) >= LEAST_RUNNING;
     running.sort_by_key(|step| step.demand);
     let ((min_acu, why_this_minimum), (max_acu, why_this_maximum)) = match running.get(running.len() / 10) {
         Some(usual) => {
-            (minimum(&steps, length, usual.demand.min(usual.capacity), present), maximum(&running, observed, present))
+            (minimum(&steps, length, usual.demand.min(usual.capacity), present), maximum(&running, is_enough, present))
         }
         None => {
             let why = "It has not run lately, so there is nothing to go by.";
@@ -71,11 +73,11 @@ fn minimum(steps: &[Step], length: Duration, usual: Acu, present: AcuRange) -> (
         return (Acu::ZERO, format!("{why} The first connection after a pause waits for it to wake."));
     }
     let usual = usual.min(present.max);
-    let why = format!("It needed at least {:.1} ACU for 90% of the time.", usual.as_f64());
+    let why = format!("It needed at least {:.1} ACU for 90% of the time that it ran.", usual.as_f64());
     (usual.step_down().max(Acu::STEP), why)
 }
 
-fn maximum(running: &[Step], observed: Duration, present: AcuRange) -> (Acu, String) {
+fn maximum(running: &[Step], is_enough: bool, present: AcuRange) -> (Acu, String) {
     let peak = |factor: f64| {
         let believed = running.iter().map(|step| step.demand.times(factor).min(step.capacity.times(MOST_BELIEVED)));
         believed.max().unwrap_or_default()
@@ -83,9 +85,12 @@ fn maximum(running: &[Step], observed: Duration, present: AcuRange) -> (Acu, Str
     let wanted = peak(HEADROOM).step_up().clamp(Acu::whole(1), Acu::LARGEST);
     let why = format!("Its highest demand was about {:.1} ACU", peak(1.0).as_f64());
     match running.iter().filter(|step| step.demand > present.max && step.capacity >= present.max).count() {
-        0 if wanted < present.max && observed < WHOLE_DAY => {
-            (present.max, format!("{why}, but less than a day of history is too little to lower the maximum."))
-        }
+        0 if wanted < present.max && !is_enough => (
+            present.max,
+            format!(
+                "{why}, but the history is too little to lower the maximum: that takes a day, with an hour of running."
+            ),
+        ),
         0 => (wanted, format!("{why}.")),
         held => {
             let share = percent(held, running.len());
@@ -153,6 +158,7 @@ mod tests {
     fn a_short_history_may_raise_the_maximum_and_never_lowers_it() {
         check(&[history(&[(60, 1.0, true)])], (0.5, 16.0), (1.0, 16.0), "too little to lower");
         check(&[history(&[(60, 3.0, true)])], (0.5, 2.0), (2.0, 4.0), "needed more");
+        check(&[history(&[(5, 1.0, true), (3000, 0.0, false)])], (0.0, 64.0), (0.0, 64.0), "too little to lower");
         check(&[], (1.0, 4.0), (1.0, 4.0), "nothing to go by");
     }
 }

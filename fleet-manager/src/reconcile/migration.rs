@@ -36,7 +36,7 @@ pub fn begin(state: &mut State, Move { instance: id, from, to }: &Move) -> Optio
         Way::Live { mirror: true, .. } => " live, with its volume,",
     };
     let message = format!("Moving{how} from {from} to {}. {}", to.host, to.reason);
-    state.event(About::Cluster(&member.cluster, Some(from)), "migration_started", &message);
+    state.event(About::Instance(&member.cluster, &member.instance.id, from), "migration_started", &message);
     let migration = Arc::new(Migration {
         seq: state.next_number(),
         instance: id.clone(),
@@ -119,7 +119,7 @@ pub(super) fn advance(control: &mut Control, member: &Member, moving: &Migration
             None => format!("Moved from {from} to {to}."),
             Some(why) => format!("The move from {from} to {to} ended as {phase}: {why}."),
         };
-        state.event(About::Cluster(&member.cluster, Some(to)), &format!("migration_{phase}"), &message);
+        state.event(About::Instance(&member.cluster, instance, to), &format!("migration_{phase}"), &message);
         metrics::counter!("tidepool_migrations_total", "outcome" => phase.as_str()).increment(1);
     }
     if matches!(phase, Phase::Cancelled | Phase::Failed) {

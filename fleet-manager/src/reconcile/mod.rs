@@ -27,7 +27,7 @@ use tidepool_policy::MOVES_REMEMBERED;
 
 use self::cluster::Watches;
 use self::notices::Notices;
-use crate::control::{Control, orders};
+use crate::control::{Control, demand, orders};
 use crate::state::{Change, Member, Record};
 use crate::store::instances::Instance;
 
@@ -150,6 +150,8 @@ fn attend_to(control: &mut Control, id: &ClusterId) {
     let (mark, members) = (control.state.mark(), members(control, id));
     // What the policy is told of each also changes with time.
     control.planner.stale.extend(members.iter().map(|member| member.instance.id.clone()));
+    // No report comes when an instance has merely been unused for longer.
+    members.iter().for_each(|member| demand::look_at(control, member));
     members.iter().for_each(|member| advance(control, member));
     if control.state.mark() == mark {
         cluster::advance(control, id, &members);

@@ -90,9 +90,9 @@ impl State {
         self.record(Record::HostReason { instance: instance.clone(), reason, decision });
     }
 
-    /// Billing is capped by it from now on, however late a host hears of it.
+    /// Billing is capped by it from now on, however late a host hears of it. A deleted cluster has none.
     pub fn set_maximum(&mut self, cluster: &Cluster) {
-        let seq = self.next_number();
-        self.record(Record::Maximum { seq, cluster: cluster.id.clone(), at: self.now, max: cluster.range.max });
+        let (seq, max) = (self.next_number(), if cluster.is_live() { cluster.range.max } else { Acu::ZERO });
+        self.record(Record::Maximum { seq, cluster: cluster.id.clone(), at: self.now, max });
     }
 }

@@ -3,7 +3,7 @@
 use sqlx::Row as _;
 use sqlx::any::AnyRow;
 use tidepool_model::api::Event;
-use tidepool_model::{ClusterId, HostId, Timestamp};
+use tidepool_model::{ClusterId, HostId, InstanceId, Timestamp};
 
 use super::clusters::Cluster;
 use super::columns::Columns;
@@ -13,6 +13,7 @@ use super::{Db, Result, Window};
 #[derive(Clone, Copy)]
 pub enum About<'a> {
     Cluster(&'a Cluster, Option<&'a HostId>),
+    Instance(&'a Cluster, &'a InstanceId, &'a HostId),
     /// For operators and planners only.
     Host(&'a HostId),
     /// Likewise.
@@ -31,18 +32,21 @@ impl Entry {
     pub fn new(id: i64, time: Timestamp, about: About<'_>, kind: &str, message: &str) -> Self {
         let (tenant, cluster, host) = match about {
             About::Cluster(cluster, host) => (Some(cluster.tenant), Some(cluster.id.clone()), host.cloned()),
+            About::Instance(cluster, _, host) => (Some(cluster.tenant), Some(cluster.id.clone()), Some(host.clone())),
             About::Host(host) => (None, None, Some(host.clone())),
             About::Fleet => (None, None, None),
             About::Tenant(tenant) => (Some(tenant), None, None),
         };
-        Self { tenant, shown: Event { id, time, kind: printable(kind), message: printable(message), cluster, host } }
+        let instance = if let About::Instance(_, instance, _) = about { Some(instance.clone()) } else { None };
+        let (kind, message) = (printable(kind), printable(message));
+        Self { tenant, shown: Event { id, time, kind, message, cluster, instance, host } }
     }
 
     pub(super) fn row(self) -> Row {
-        let Event { id, time, kind, message, cluster, host } = self.shown;
+        let Event { id, time, kind, message, cluster, instance, host } = self.shown;
         row![
             seq: id, at_ms: time, tenant: self.tenant, cluster: cluster.as_ref(), host: host.as_ref(), kind: kind,
-            message: message,
+            message: message, instance: instance.as_ref(),
         ]
     }
 }
@@ -72,12 +76,18 @@ pub async fn list(db: &mut Db, scope: Scope<'_>, window: Window) -> Result<Vec<E
 
 /// The latest of those that a chart of a cluster marks, newest first.
 pub async fn marks(db: &mut Db, cluster: &ClusterId, (from, to): (Timestamp, Timestamp)) -> Result<Vec<Event>> {
-    let query = sqlx::query(
-        "SELECT * FROM events WHERE cluster = $1 AND at_ms >= $2 AND at_ms <= $3
-             AND kind IN ('instance_paused', 'instance_woken', 'migration_completed', 'promotion_completed')
-         ORDER BY seq DESC LIMIT 200",
-    );
-    query.bind(cluster.as_str()).bind(from.0).bind(to.0).try_map(read).fetch_all(db).await
+    let mut marks = Vec::new();
+    // Apart, so that many pauses crowd out no move.
+    for [one, other] in [["instance_paused", "instance_woken"], ["migration_completed", "promotion_completed"]] {
+        let query = sqlx::query(
+            "SELECT * FROM events WHERE cluster = $1 AND at_ms >= $2 AND at_ms <= $3 AND kind IN ($4, $5)
+             ORDER BY seq DESC LIMIT 200",
+        );
+        let query = query.bind(cluster.as_str()).bind(from.0).bind(to.0).bind(one).bind(other);
+        marks.extend(query.try_map(read).fetch_all(&mut *db).await?);
+    }
+    marks.sort_by_key(|mark| std::cmp::Reverse(mark.id));
+    Ok(marks)
 }
 
 fn read(row: AnyRow) -> Result<Event> {
@@ -87,6 +97,7 @@ fn read(row: AnyRow) -> Result<Event> {
         kind: row.try_get("kind")?,
         message: row.try_get("message")?,
         cluster: row.maybe_word("cluster")?,
+        instance: row.maybe_word("instance")?,
         host: row.maybe_word("host")?,
     })
 }

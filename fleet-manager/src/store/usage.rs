@@ -36,13 +36,24 @@ pub async fn spans(
     .await
 }
 
-/// For each of a cluster's instances, when its first span begins and its last ends.
-pub async fn extents(db: &mut Db, cluster: &ClusterId) -> Result<Vec<(InstanceId, (Timestamp, Timestamp))>> {
+/// When an instance's first span begins, and its last ends.
+pub struct Extent {
+    pub instance: InstanceId,
+    pub first: Timestamp,
+    pub last: Timestamp,
+    pub is_open: bool,
+}
+
+pub async fn extents(db: &mut Db, cluster: &ClusterId) -> Result<Vec<Extent>> {
     let query = sqlx::query(
-        "SELECT s.instance, MIN(s.start_ms) AS first_ms, MAX(COALESCE(s.end_ms, h.metered_ms, s.start_ms)) AS last_ms
+        "SELECT s.instance, MIN(s.start_ms) AS first_ms, MAX(COALESCE(s.end_ms, h.metered_ms, s.start_ms)) AS last_ms,
+             COUNT(*) - COUNT(s.end_ms) AS open_spans
          FROM usage_spans s LEFT JOIN hosts h ON h.id = s.host WHERE s.cluster = $1 GROUP BY s.instance",
     );
-    let extent = |row: AnyRow| Ok((row.word("instance")?, (row.time("first_ms")?, row.time("last_ms")?)));
+    let extent = |row: AnyRow| {
+        let (first, last) = (row.time("first_ms")?, row.time("last_ms")?);
+        Ok(Extent { instance: row.word("instance")?, first, last, is_open: row.flag("open_spans")? })
+    };
     query.bind(cluster.as_str()).try_map(extent).fetch_all(db).await
 }
 

@@ -11,6 +11,8 @@ pub struct Event {
     pub kind: String,
     pub message: String,
     pub cluster: Option<ClusterId>,
+    /// For what an instance's host tells of it, and for the start and the end of a move.
+    pub instance: Option<InstanceId>,
     pub host: Option<HostId>,
 }
 
@@ -50,9 +52,9 @@ pub struct ClusterHistory {
     pub from: Timestamp,
     pub to: Timestamp,
     pub step_seconds: u64,
-    /// The latest 32 that ran in the period, oldest first.
+    /// The 32 that were last part of it in the period, oldest first.
     pub instances: Vec<InstanceHistory>,
-    /// The latest 200 pauses, wakes, moves and promotions in the period, newest first.
+    /// The period's latest 200 pauses and wakes, and as many moves and promotions. Newest first.
     pub marks: Vec<Event>,
 }
 

@@ -52,7 +52,7 @@ impl Settings {
             ("retention.deleted_volumes", self.retention.deleted_volumes, Span::default(), decade),
             ("retention.events", self.retention.events, hour, decade),
             ("retention.usage", self.retention.usage, hour, decade),
-            ("retention.demand", self.retention.demand, hour, Span::days(90)),
+            ("retention.demand", self.retention.demand, day, Span::days(90)),
             ("retention.audit", self.retention.audit, hour, decade),
             ("retention.jobs", self.retention.jobs, second, decade),
             ("harvest.notice", self.harvest.notice, Span::default(), Span::seconds(600)),

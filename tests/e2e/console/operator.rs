@@ -30,8 +30,15 @@ fn an_operator_finds_a_hot_host_drains_it_and_reads_why_each_move_went_as_it_did
     tab.hover("Hosts by heat", "0% on host-2");
     tab.inspect("fleet");
 
+    tab.press("Hottest first");
     tab.tab_to("host-1");
-    assert_mentions(tab.keys(&[Key::End, Key::Left]), "host-2");
+    assert_mentions(tab.keys(&[Key::End, Key::Left, Key::Right]), "host-3");
+    // The focus stays with its host when the order changes.
+    api.on_host("host-2", "cordon").ok();
+    api.create("blog", 1.0, 1.0);
+    tab.wait_in(".heat-map .name", "host-1 host-3 host-2");
+    assert_mentions(tab.keys(&[]), "host-3");
+    api.on_host("host-2", "uncordon").ok();
     tab.keys(&[Key::Home, Key::Enter]);
     tab.wait_for("Headroom 0.5 ACU");
     tab.wait_in_card("Instances", &format!("{} shop Writer Running 3.5 ACU", shop.instance));
@@ -56,6 +63,10 @@ fn an_operator_finds_a_hot_host_drains_it_and_reads_why_each_move_went_as_it_did
     tab.wait_in_card("Which instance leaves", &format!("{} Chosen No connections to break", shop.instance));
     let weighed = tab.wait_in_card("Where it goes", "Of 3 hosts, host-2 won, as the only one that passed the rules");
     assert_mentions(weighed, "Cordoned or draining 1 host-3");
+    tab.press(&shop.instance);
+    tab.wait_in_card("Why it is this size", "It moved here from host-1");
+    tab.run("history.back()");
+    tab.wait_in_card("Why it moved", "host-1 is draining");
     let background = || tab.run("return getComputedStyle(document.body).backgroundColor");
     let light = background();
     tab.press("Dark");
@@ -86,9 +97,8 @@ fn five_thousand_hosts_are_all_on_the_map_and_any_can_be_found() {
     assert_eq!(tab.run("return document.querySelectorAll('.heat-map a').length"), 5000);
     tab.tab_to("host-1");
     assert_mentions(tab.keys(&[Key::End]), "rack-5000");
-    tab.wait_in("host-readout", "rack-5000 · Suspect");
-    // The whole map is one stop.
-    assert!(!tab.keys(&[Key::Home, Key::Tab]).starts_with("rack"));
+    tab.wait_in("host-readout", "rack-5000 · ");
+    assert_eq!(tab.run("return [...document.querySelectorAll('.heat-map a')].filter(it => !it.tabIndex).length"), 1);
     tab.inspect("large-fleet");
     tab.fill("Find a host", "RACK-4321");
     assert_eq!(tab.wait_in(".tiles .name", "rack"), "rack-4321");

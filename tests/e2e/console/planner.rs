@@ -32,8 +32,8 @@ fn a_planner_sees_when_the_fleet_runs_out_asks_what_if_and_takes_the_report() {
         tab.fill(field, value);
     }
     tab.press("Make the plan");
-    let options = tab.wait_in_card("Hosts and what-ifs", "As it is 4 ACU 5 ACU 2, 2,920 a month");
-    assert_mentions(options, "8.5 ACU 3, 4,380 a month");
+    let options = tab.wait_in_card("Hosts and what-ifs", "As it is 4 ACU 5 ACU 2 2 2,920 2,920 at maximum");
+    assert_mentions(options, "8.5 ACU 3 3 4,380");
     let runs_out = api.items("/v1/plans")[0]["plan"]["forecast"]["fleet"]["runs_out"].take();
     let day = tab.run(&format!("return new Date({runs_out}).toLocaleDateString('en-GB', {{dateStyle: 'medium'}})"));
     assert!(runs_out.is_string() && tab.text(".stats").contains(&format!("Runs out {}", day.as_str().unwrap())));
@@ -47,6 +47,14 @@ fn a_planner_sees_when_the_fleet_runs_out_asks_what_if_and_takes_the_report() {
 
     api.call("POST /v1/plans", json!({"shapes": [{"name": MARKUP, "acu": 8}]})).ok();
     assert_stays_text(&tab, &card("Hosts and what-ifs"));
+    for number in 0..50 {
+        api.call("POST /v1/tenants", json!({"name": format!("tenant-{number}")})).ok();
+    }
+    tab.press("Events");
+    tab.press("Next");
+    tab.wait_in("main", "host-1 joined");
+    tab.press("Previous");
+    until("the first page", || tab.text("main"), |text| !text.contains("host-1 joined"));
     for (page, shown) in [("fleet/host-1", "Headroom"), ("clusters", "second"), ("clusters/first", "Suggested range")] {
         tab.go_to(page);
         tab.wait_in("main", shown);

@@ -35,7 +35,9 @@ fn a_tenant_creates_a_cluster_connects_and_sees_what_it_needs_and_costs() {
     tab.inspect("create");
     tab.fill("Maximum ACU", &format!("1{}", Key::Enter));
     tab.wait_in("dialog", "shown only now");
-    assert_eq!(tab.keys(&[]), "Copy");
+    // Nothing but Done takes the password away.
+    tab.go_to("events");
+    assert_eq!(tab.keys(&[Key::Escape, Key::Escape]), "Copy");
     tab.keys(&[Key::Enter]);
     tab.wait_in("dialog", "Copied");
     let url = reqwest::Url::parse(&tab.clipboard()).unwrap();
@@ -69,7 +71,14 @@ fn a_tenant_creates_a_cluster_connects_and_sees_what_it_needs_and_costs() {
         let is_near = |figure: f64| (figure / usage[field].as_f64().unwrap() - 1.0).abs() < 0.06;
         until(field, || shown(stat), |figure| figure.clone().is_ok_and(is_near)).unwrap();
     }
-    assert!((1.0..100.0).contains(&shown(4).unwrap()) && tab.text(".stats").contains("at €0.50 an ACU-hour"));
+    // It grows during the pause, so the page is a little behind.
+    let saving = || {
+        let usage = acme.get("/v1/clusters/shop/usage");
+        100.0 - 100.0 * usage["cost"].as_f64().unwrap() / usage["cost_at_maximum"].as_f64().unwrap()
+    };
+    let earlier = saving();
+    until("the saving", || (shown(4).unwrap(), saving()), |(shown, later)| (earlier..later + 0.5).contains(shown));
+    tab.wait_in(".stats", "at €0.50 an ACU-hour");
     tab.press("Usage as CSV");
     assert_eq!(tab.downloaded("shop-usage.csv"), acme.fetch("/v1/clusters/shop/usage?format=csv").text);
     tab.inspect("cluster");
@@ -81,11 +90,21 @@ fn a_tenant_creates_a_cluster_connects_and_sees_what_it_needs_and_costs() {
     let changed = acme.cluster(&shop);
     assert_eq!(["min_acu", "max_acu", "auto_pause_seconds"].map(|it| changed[it].as_f64().unwrap()), [0.0, 2.0, 5.0]);
 
+    tab.press("New password");
+    tab.press("Rotate");
+    tab.wait_in("dialog", "shop has a new password");
+    let rotated = Database { password: tab.text("[aria-label=Password] code"), ..shop.clone() };
+    tab.press("Done");
+    until("the new password to work", || rotated.try_connect().map(drop), Result::is_ok).unwrap();
+
     tab.press("Delete");
     tab.fill("Its name, to confirm", &format!("shoe{}", Key::Enter));
     tab.wait_in("dialog", "Type shop to confirm");
     tab.fill("Its name, to confirm", &format!("shop{}", Key::Enter));
     tab.wait_for("No clusters yet");
+    tab.press("shop");
+    tab.wait_in("main", "Deleted MariaDB");
+    tab.wait_in(".stats", "ACU-hours 0.");
     tab.press("Events");
     assert!(!tab.wait_in("main", "Cluster deleted").contains("16 ACU"));
     let event = format!("UPDATE events SET message = '{MARKUP}' WHERE kind = 'cluster_deleted'");

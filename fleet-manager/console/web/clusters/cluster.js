@@ -38,11 +38,15 @@ export function clusterPage(visit, name) {
   const present = visit.watch(async () => {
     const cluster = await get("/v1/clusters/{name}", { name });
     const instance = cluster.instances.find((it) => it.id === chosen) ?? cluster.instances[0];
-    return { cluster, explanation: instance && (await get("/v1/instances/{id}/explain", { id: instance.id })) };
+    return {
+      cluster,
+      explanation:
+        instance && cluster.status !== "deleted" && (await get("/v1/instances/{id}/explain", { id: instance.id })),
+    };
   });
   const history = visit.watch(() => get("/v1/clusters/{name}/history", within()), pace);
   const usage = visit.watch(() => get("/v1/clusters/{name}/usage", { ...within(), limit: 1 }), pace);
-  const suggestion = visit.watch(() => get("/v1/clusters/{name}/suggestion", { name }), 15);
+  const suggestion = visit.watch(() => get("/v1/clusters/{name}/suggestion", { name }), 60);
   const events = pages(visit, (page) => get("/v1/clusters/{name}/events", { name, ...page }), 8);
 
   const periods = () =>
@@ -52,17 +56,22 @@ export function clusterPage(visit, name) {
       usage.restart();
     });
 
-  /** @type {(cluster: Api["Cluster"], shown: string | undefined) => View} */
-  function instances({ instances }, shown) {
+  const shown = (/** @type {Api["Cluster"]} */ cluster) =>
+    chosen ?? cluster.instances[0]?.id ?? history.data?.instances.at(-1)?.instance;
+
+  /** @type {(cluster: Api["Cluster"]) => View} */
+  function instances(cluster) {
     /** @param {Event} event */
     const onchange = ({ target }) => {
       chosen = /** @type {HTMLSelectElement} */ (target).value;
       present.refresh();
     };
-    const options = instances.map(({ id, role }) =>
-      h("option", { key: id, value: id, selected: id === shown }, `${word(role)} ${id}`),
+    const roles = new Map(cluster.instances.map(({ id, role }) => [id, word(role)]));
+    const ids = new Set([...roles.keys(), ...(history.data?.instances.map((it) => it.instance) ?? [])]);
+    const options = [...ids].map((id) =>
+      h("option", { key: id, value: id, selected: id === shown(cluster) }, `${roles.get(id) ?? "Former"} ${id}`),
     );
-    return instances.length > 1 && h("select", { "aria-label": "Instance", onchange }, options);
+    return ids.size > 1 && h("select", { "aria-label": "Instance", onchange }, options);
   }
 
   return () => {
@@ -91,9 +100,9 @@ export function clusterPage(visit, name) {
         ),
         card(
           "Demand, capacity and reservation",
-          loaded(history, (it) => sizeChart(it, explanation?.instance.id, cluster)),
+          loaded(history, (it) => sizeChart(it, shown(cluster), cluster)),
           [
-            instances(cluster, explanation?.instance.id),
+            instances(cluster),
             periods(),
             button(
               "Usage as CSV",
@@ -104,7 +113,7 @@ export function clusterPage(visit, name) {
           ],
         ),
         columns(
-          card("Why it is this size", explanation && whyThisSize(explanation)),
+          explanation && card("Why it is this size", whyThisSize(explanation)),
           card(
             "Suggested range",
             loaded(suggestion, (it) => suggested(cluster, it, mayChange && (() => askForRange(visit, cluster, it)))),

@@ -3,7 +3,7 @@
 import { keyMaker, Problem, save, send } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { date } from "../core/format.js";
-import { ask, choice, copyable, field, openDialog, row, toast } from "../ui/form.js";
+import { ask, choice, copyable, field, row, showOnce, toast } from "../ui/form.js";
 import { button, notice } from "../ui/parts.js";
 import { ENGINES, rangeOf } from "./words.js";
 
@@ -61,16 +61,13 @@ export const certificateButton = ({ name, ca_certificate }) =>
 /** @type {(title: string, cluster: Api["Cluster"], done: () => void) => void} */
 function showPassword(title, cluster, done) {
   const password = cluster.credentials?.password ?? "";
-  const finish = (/** @type {() => void} */ close) => () => {
-    close();
-    done();
-  };
-  openDialog(title, (close) => [
+  const content = (/** @type {() => void} */ close) => [
     notice("warn", "The password is shown only now. Keep it before you close this."),
     copyable("Connection URL", cluster.url.replace("@", `:${encodeURIComponent(password)}@`)),
     copyable("Password", password),
-    h("div.actions", {}, certificateButton(cluster), button("Done", finish(close), "primary")),
-  ]);
+    h("div.actions", {}, certificateButton(cluster), button("Done", close, "primary")),
+  ];
+  showOnce(title, content, done);
 }
 
 /** @type {(visit: Visit, cluster: Api["Cluster"], proposed?: Range) => void} */

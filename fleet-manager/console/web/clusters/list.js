@@ -9,6 +9,7 @@ import { engineOf, rangeOf, statusOf } from "./words.js";
 /** @type {Page} */
 export function clustersPage(visit) {
   const clusters = pages(visit, (page) => get("/v1/clusters", page));
+  const deleted = pages(visit, (page) => get("/v1/clusters", { deleted: "true", ...page }));
   const tenant = visit.watch(() => get("/v1/tenants/{name}", { name: visit.caller.tenant }), 10);
   const create = visit.caller.role !== "planner" && button("Create a cluster", askToCreate, "primary");
   const quota = () =>
@@ -22,6 +23,7 @@ export function clustersPage(visit) {
   return () => [
     heading("Clusters", [`Those of the tenant ${visit.caller.tenant}.`, quota()], create),
     card("", clusters(list)),
+    deleted((items) => items.length > 0 && card("Deleted, and still restorable", clusterTable(items))),
   ];
 }
 

@@ -64,7 +64,11 @@ export function sizeChart(history, instance, cluster) {
           style: "dottedSteps",
         },
         { name: "Demand", x, y: points.map((it) => it.demand_acu ?? null), colour: "hot", style: "steps" },
-        ...marks(history.marks, start, step),
+        ...marks(
+          history.marks.filter((it) => (it.instance ?? instance) === instance),
+          start,
+          step,
+        ),
       ],
       // One far above would flatten the rest.
       levels:
@@ -77,6 +81,7 @@ export function sizeChart(history, instance, cluster) {
       "p.muted.caption",
       {},
       `The peak of every ${duration(history.step_seconds)}. Capacity is what is billed. Demand above it is an estimate. Grey is paused or stopped.`,
+      points.some((it) => it.demand_acu == null) && " Demand and reservation are not known for all of this period.",
     ),
   ];
 }

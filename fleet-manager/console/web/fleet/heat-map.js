@@ -28,6 +28,12 @@ function condition(host) {
   return word(words.filter(Boolean).join(", "));
 }
 
+/** @type {(host: Host) => string} A critical host is hot too. */
+function searchWords(host) {
+  const heat = isSilent(host) ? "silent" : host.temperature.replace("critical", "hot critical");
+  return `${host.id} ${host.state} ${heat}`.toLowerCase();
+}
+
 /** @type {(host: Host) => string} */
 function summary(host) {
   const load = `heat ${percent(host.heat)}, ${number(host.reserved_acu)} of ${acu(host.capacity_acu)}`;
@@ -78,7 +84,11 @@ function moveFocus(event) {
   }[event.key];
   if (to === undefined) return;
   event.preventDefault();
-  cells[to]?.focus();
+  if (!cells[to]) return;
+  // Tab leaves the map from there, and comes back to it.
+  map.querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
+  cells[to].tabIndex = 0;
+  cells[to].focus();
 }
 
 /** @param {Event} event */
@@ -95,9 +105,7 @@ export function heatMap(visit) {
 
   /** @type {(fleet: Api["Overview"]) => View} */
   function map(fleet) {
-    const hosts = fleet.hosts.filter((host) =>
-      `${host.id} ${host.state} ${host.temperature}`.toLowerCase().includes(sought),
-    );
+    const hosts = fleet.hosts.filter((host) => searchWords(host).includes(sought));
     if (!fleet.hosts.length)
       return empty("No host has joined", "Start a host agent with a join token, and it appears here.");
     if (!hosts.length) return empty("No host matches", "Search by name, or by a state such as hot or cordoned.");
@@ -109,7 +117,13 @@ export function heatMap(visit) {
         { href: `#/fleet/${encodeURIComponent(host.id)}`, tabindex: index ? -1 : 0, "aria-label": summary(host) },
         areTiles ? tile(host, fleet) : [],
       );
-    const props = { role: "group", "aria-label": "Hosts. The arrow keys move among them.", onkeydown: moveFocus };
+    // A new search begins again with its first host as the stop.
+    const props = {
+      key: sought,
+      role: "group",
+      "aria-label": "Hosts. The arrow keys move among them.",
+      onkeydown: moveFocus,
+    };
     return areTiles
       ? h("div.heat-map.tiles", props, hosts.map(cell))
       : h(

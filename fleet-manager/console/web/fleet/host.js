@@ -41,11 +41,12 @@ export function hostPage(visit, id) {
       h(
         "div.notices",
         {},
-        isSilent(host) && notice("bad", "It has not been heard from. These figures are the last that it sent."),
+        isSilent(host) &&
+          notice("bad", "It has not been heard from. Its load is unknown, and its instances may still run."),
         host.warnings.map((warning) => notice("warn", sentence(warning))),
         host.stuck && notice("warn", sentence(host.stuck.reason)),
       ),
-      figures(host, fleet.data?.hot_threshold),
+      !isSilent(host) && figures(host, fleet.data?.hot_threshold),
       card("Instances", instances(list)),
       columns(card("Lent capacity", lending(host.lending)), card("About this host", about(host))),
       decisionCards(host.stuck?.decision),
@@ -73,10 +74,12 @@ function actions(visit, { id, state, instances, driver }) {
         `It will take no more instances, and the fleet will move its ${count(instances, "instance")} away. ${harm}`,
       ),
     ]);
-  const isOpen = state === "ready" || isSilent({ state });
+  // A silent host's state hides whether it is being drained, which either of the first two would end.
   return [
-    isOpen && button("Cordon", reporting(order("cordon", "takes no more instances"))),
-    state !== "ready" && button("Uncordon", reporting(order("uncordon", "takes instances again"))),
+    state === "ready" && button("Cordon", reporting(order("cordon", "takes no more instances"))),
+    state !== "ready" &&
+      !isSilent({ state }) &&
+      button("Uncordon", reporting(order("uncordon", "takes instances again"))),
     !["draining", "drained"].includes(state) && button("Drain", drain, "danger"),
   ];
 }

@@ -97,9 +97,10 @@ function peaks(hours, { capacity_acu, time }) {
     const [start, next] = [Date.parse(from), hours[index + 1]];
     const end = Math.min(start + HOUR_MS, Date.parse(time));
     const whole = { x: start, y: reserved_acu };
-    return next && Date.parse(next.from) === start + HOUR_MS ? whole : [whole, { x: end, y: next ? 0 : reserved_acu }];
+    if (next && Date.parse(next.from) === start + HOUR_MS) return whole;
+    return [whole, { x: end, y: reserved_acu }, { x: end, y: null }];
   });
-  const notes = points.map(({ y }) => `${acu(y)}, ${percent(y / capacity_acu || 0)} of today's fleet`);
+  const notes = points.map(({ y }) => `${acu(y ?? 0)}, ${percent((y ?? 0) / capacity_acu || 0)} of today's fleet`);
   return chart("The most that was reserved in each hour", {
     unit: "ACU",
     series: [
@@ -109,7 +110,7 @@ function peaks(hours, { capacity_acu, time }) {
         y: points.map((it) => it.y),
         notes,
         colour: "accent",
-        style: "area",
+        style: "steps",
       },
     ],
     levels: [{ at: capacity_acu, label: `Today's fleet, ${acu(capacity_acu)}`, colour: "muted" }],

@@ -20,6 +20,9 @@
  * @property {{from: number, to: number, label?: string, colour: string}[]} [stretches] Of time. One of no length is a line.
  */
 
+/** In pixels. */
+const [LEGEND_ENTRY, LEGEND_ROW] = [140, 24];
+
 /** @satisfies {Record<string, (colour: string) => Partial<import("plotly.js").PlotData>>} */
 const STYLES = {
   line: (color) => ({ mode: "lines", line: { color, width: 2 } }),
@@ -75,12 +78,14 @@ export function figure({ unit, across, span, series, levels = [], stretches = []
     ...STYLES[style](resolve(colour)),
   }));
   const label = { showarrow: false, bgcolor: surface, font: { size: 11, color: muted } };
+  // Plotly's own margin for a legend does not follow a change of width.
+  const legendRows = series.length > 1 ? Math.ceil((series.length * LEGEND_ENTRY) / width) : 0;
   const axis = { fixedrange: true, automargin: true, zeroline: false, linecolor: grid, gridcolor: grid };
   /** @type {Partial<import("plotly.js").Layout>} */
   const layout = {
     width,
     height,
-    margin: { l: 8, r: 12, t: 8, b: 8 },
+    margin: { l: 8, r: 12, t: 8 + legendRows * LEGEND_ROW, b: 8 },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: muted },
@@ -92,7 +97,7 @@ export function figure({ unit, across, span, series, levels = [], stretches = []
     hovermode: "x unified",
     hoverlabel: { bgcolor: surface, bordercolor: grid, font: { color: text } },
     showlegend: series.length > 1,
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1, yref: "container", yanchor: "top", traceorder: "normal" },
     xaxis: {
       ...axis,
       type: across ? "linear" : "date",

@@ -54,13 +54,30 @@ export function form({ submit, isDangerous, error, cancel, action }, fields) {
   return h("form", { onsubmit }, fields, h("form-refusal", { error }), h("div.actions", {}, buttons));
 }
 
-/** @type {(title: string, content: (close: () => void) => View) => void} */
-export function openDialog(title, content) {
+/** @type {(title: string, content: (close: () => void) => View) => HTMLDialogElement} */
+function openDialog(title, content) {
   const dialog = Object.assign(document.createElement("dialog"), { ariaLabel: title });
   dialog.onclose = () => dialog.remove();
   render(dialog, [h("h2", {}, title), content(() => dialog.close())]);
   document.body.append(dialog);
   dialog.showModal();
+  return dialog;
+}
+
+/**
+ * For what is shown only once. Neither Escape nor leaving the page takes it away unasked.
+ * @type {(title: string, content: (close: () => void) => View, closed: () => void) => void}
+ */
+export function showOnce(title, content, closed) {
+  const [dialog, open] = [openDialog(title, content), new AbortController()];
+  const refuse = (/** @type {Event} */ event) => event.preventDefault();
+  dialog.setAttribute("closedby", "none");
+  dialog.oncancel = refuse;
+  addEventListener("beforeunload", refuse, { signal: open.signal });
+  dialog.addEventListener("close", () => {
+    open.abort();
+    closed();
+  });
 }
 
 /**

@@ -37,7 +37,7 @@ async fn every_kind_of_record_is_found_by_those_it_is_for(site: Site) {
     changes.extend([
         event(1, NOW, About::Fleet),
         event(2, NOW, About::Tenant(TENANT)),
-        event(3, NOW, About::Cluster(&shop, Some(&HostId::numbered(2)))),
+        event(3, NOW, About::Instance(&shop, &writer, &HostId::numbered(2))),
         audited(4, NOW, TokenRole::Tenant),
         audited(5, NOW, TokenRole::Operator),
         record(Record::Certificates(certificates(1))),
@@ -65,7 +65,7 @@ async fn every_kind_of_record_is_found_by_those_it_is_for(site: Site) {
     }
     assert_eq!(
         json!(events::list(db, Scope::Cluster(&shop.id), ALL).await.unwrap()),
-        json!([{"id": 3, "time": NOW, "kind": "kind", "message": "from a log", "cluster": "1", "host": "2"}])
+        json!([{"id": 3, "time": NOW, "kind": "kind", "message": "from a log", "cluster": "1", "instance": "1", "host": "2"}])
     );
     assert_eq!(audit::list(db, None, ALL).await.unwrap().len(), 2);
     assert_eq!(
@@ -171,7 +171,7 @@ async fn spans_of_usage_are_the_same_in_whatever_batches_they_come(site: Site) {
     let extent = usage::extent_since(&mut store.read().await.unwrap(), Timestamp(50)).await.unwrap();
     assert_eq!(extent, (2, Some(Timestamp(45))));
     let extents = usage::extents(&mut store.read().await.unwrap(), &ClusterId::numbered(1)).await.unwrap();
-    assert_eq!(extents.iter().map(|(_, (first, last))| (first.0, last.0)).min(), Some((expected[0].0, NOW.0)));
+    assert_eq!(extents.iter().map(|it| (it.first.0, it.last, it.is_open)).min(), Some((expected[0].0, NOW, true)));
 }
 
 fn sampled(seq: i64, instance: usize, at: Timestamp) -> Change {
