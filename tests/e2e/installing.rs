@@ -143,7 +143,7 @@ fn assert_pages_are_served(fleet: &Fleet) {
         assert!(reply.status == 200 && !reply.text.is_empty(), "{url}: {reply:?}");
         reply.text
     };
-    for path in ["/"] {
+    for path in ["/", "/docs"] {
         let url = Url::parse(&format!("{}{path}", fleet.api.url)).unwrap();
         let page = fetch(&url);
         let files: Vec<_> = page.split('"').filter(|it| it.ends_with(".js") || it.ends_with(".css")).collect();
