@@ -168,7 +168,22 @@ impl Builder {
         fs::create_dir_all(&dir).unwrap();
         let turn = File::create(dir.join("lock")).unwrap();
         turn.lock().unwrap();
-        Self { dir, _turn: turn }
+        let builder = Self { dir, _turn: turn };
+        builder.forget_other_sources();
+        builder
+    }
+
+    /// Cargo does not look for changes in its own clones, so it would install what it had built of another commit.
+    fn forget_other_sources(&self) {
+        let (commit, note) = (self.commit_working_tree(), self.dir.join("commit"));
+        if fs::read_to_string(&note).unwrap_or_default() != commit {
+            output_of(&mut self.command("cargo clean --locked --release --workspace"));
+            fs::write(note, commit).unwrap();
+        }
+    }
+
+    fn repository(&self) -> PathBuf {
+        self.dir.join("tidepool.git")
     }
 
     /// With only the CPU that other tests leave.
@@ -195,20 +210,22 @@ impl Builder {
                         mkdir -p "$clones"
                         mount -n -t tmpfs tmpfs "$clones"
                         exec cargo install --locked --git "$0" tidepool"#;
-        let url = Url::from_file_path(self.commit_working_tree()).unwrap();
+        let url = Url::from_file_path(self.repository()).unwrap();
         output_of(self.command("unshare --mount sh -ec").args([script, url.as_str()]).env("CARGO_INSTALL_ROOT", root));
     }
 
-    /// The same files give the same commit, which cargo does not build again.
-    fn commit_working_tree(&self) -> PathBuf {
-        let repository = self.dir.join("tidepool.git");
-        fs::remove_dir_all(&repository).ok();
-        for words in ["init", "add --all", "-c user.name=test -c user.email=test@localhost commit --message=Test"] {
-            let mut git = self.command(&format!("git {words}"));
-            git.env("GIT_DIR", &repository).env("GIT_WORK_TREE", CHECKOUT).env("GIT_CONFIG_GLOBAL", "/dev/null");
-            output_of(git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "2000-01-01T00:00:00Z"))));
-        }
-        repository
+    /// The same files give the same id.
+    fn commit_working_tree(&self) -> String {
+        let git = |words: &str| {
+            let mut git = self.command(&format!("git -c user.name=test -c user.email=test@localhost {words}"));
+            git.env("GIT_DIR", self.repository()).env("GIT_WORK_TREE", CHECKOUT).env("GIT_CONFIG_GLOBAL", "/dev/null");
+            output_of(git.envs(["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"].map(|name| (name, "2000-01-01T00:00:00Z"))))
+        };
+        fs::remove_dir_all(self.repository()).ok();
+        git("init");
+        git("add --all");
+        git("commit --message=Test");
+        git("rev-parse HEAD")
     }
 }
 
