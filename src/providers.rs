@@ -22,7 +22,9 @@ pub async fn named_by(settings: &Settings, requests: Option<PathBuf>) -> io::Res
         }
         #[cfg(not(feature = "ec2"))]
         (Some(ProviderKind::Ec2), _) => {
-            return Err(io::Error::other("this tidepool was built without EC2; build it with `make build-ec2`"));
+            return Err(io::Error::other(
+                "this tidepool was built without EC2; install the Debian package, or build it with `--features ec2`",
+            ));
         }
     }))
 }

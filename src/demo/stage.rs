@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
-use tidepool_model::InstanceId;
 use tidepool_model::api::{Cluster, Explanation, Host, InstanceState, Migration, Temperature};
+use tidepool_model::{EngineKind, InstanceId};
 use tidepool_platform::secret;
 
 use crate::client::{Api, output};
@@ -94,6 +94,9 @@ impl Stage {
         let url =
             env.lines().find_map(|line| line.strip_prefix("export TIDEPOOL_URL=")).context("the fleet has no URL")?;
         let api = Api::new(url, &secret::read(&layout.operator_token())?)?;
+        let hosts: Vec<Host> = api.list(&["hosts"], &[], 1)?.0;
+        let has_mariadb = hosts.iter().flat_map(|host| &host.engines).any(|it| it.engine == EngineKind::MariaDb);
+        ensure!(has_mariadb, "the demo runs MariaDB: install the package mariadb-server-core");
         Ok(Self { api, fleet, began, interrupted, json, picture: String::new() })
     }
 

@@ -58,8 +58,8 @@ fn a_cluster_that_was_busy_moved_and_paused_shows_all_of_it_and_what_it_cost() {
     // What is past stays as it was, and a deleted cluster saves nothing.
     api.call("DELETE /v1/clusters/shop", json!({})).ok();
     let path = format!("/v1/clusters/{}/usage", shop.id);
-    let at_maximum = |query: &str| figure(&api.get(&format!("{path}?{query}")), "cost_at_maximum");
-    assert_eq!(at_maximum(&format!("to={}", usage["to"].as_str().unwrap())), figure(&usage, "cost_at_maximum"));
+    let at_maximum = |query: &str| figure(&api.get(&format!("{path}?{query}")), "acu_hours_at_maximum");
+    assert_eq!(at_maximum(&format!("to={}", usage["to"].as_str().unwrap())), figure(&usage, "acu_hours_at_maximum"));
     let in_all = at_maximum("");
     api.wait_for_instance(&shop, "it to stop", |it| it["state"] == "stopped");
     assert_eq!(at_maximum(""), in_all);
