@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -36,13 +37,17 @@ fn each_task_is_bound_to_a_node_that_has_room() {
 
     if Path::new(ON_NODE_1).exists() {
         let (mut filler, mut last_seen) = (fs::File::create(Path::new(ON_NODE_1).join("filler")).unwrap(), Value::Null);
-        // A little more for each new report, so that the node never runs out.
+        let mut filled_at = Instant::now();
+        // A little more for each new report, so that the node never runs out. What is lendable stops at the node's size, so
+        // a step may bring no report, and small ones then follow.
         let fill = || {
             let nodes = nodes();
             let (lendable, lent) = (bytes(&nodes[1], "lendable_bytes"), bytes(&nodes[1], "lent_bytes"));
-            if std::mem::replace(&mut last_seen, nodes[1].clone()) != nodes[1] && lendable > Bytes::ZERO {
-                let more = (lendable - lent).times(0.5) + Bytes::mib(32);
+            let is_new = std::mem::replace(&mut last_seen, nodes[1].clone()) != nodes[1];
+            if lendable > Bytes::ZERO && (is_new || filled_at.elapsed() > Duration::from_secs(4)) {
+                let more = (lendable - lent).times(if is_new { 0.5 } else { 0.0 }) + Bytes::mib(32);
                 io::copy(&mut io::repeat(1).take(more.0), &mut filler).unwrap();
+                filled_at = Instant::now();
             }
             nodes
         };
