@@ -42,6 +42,7 @@ impl Owner {
         self.is_booting = false;
         match message {
             ToAgent::Ready(condition) => self.hear_ready(assignment, condition),
+            ToAgent::ClockSet => {}
             ToAgent::Preparing { work } => {
                 (self.standing, self.addresses, self.unready_beats) = (Standing::Starting, None, 0);
                 self.preparing = Some(clamped(&work));

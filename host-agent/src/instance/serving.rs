@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidepool_model::protocol::charter::Duty;
 use tidepool_model::protocol::host::{Assignment, Standing};
-use tidepool_model::protocol::manager::{ToAgent, ToManager};
+use tidepool_model::protocol::manager::ToManager;
 use tidepool_model::protocol::peer::Handover;
 use tidepool_model::{Acu, Span};
 use tidepool_platform::now;
@@ -51,10 +51,9 @@ impl Owner {
                     silent_beats = 0;
                     let lost = |_| io::Error::other(self.host.driver.last_words(&self.id));
                     let message = message.map_err(lost)?;
-                    if matches!(message, ToAgent::Ready(_)) && !std::mem::replace(&mut link.has_clock, true) {
-                        self.send(&ToManager::Clock { now: now() }).await?;
+                    if let Some(message) = link.once_clock_is_set(message).await? {
+                        self.hear(assignment, message)?;
                     }
-                    self.hear(assignment, message)?;
                 }
                 _ = self.orders.changed() => return Ok(()),
                 () = self.raised.notified() => {}
@@ -210,7 +209,8 @@ impl Owner {
         loop {
             match self.host.driver.connect(&self.id) {
                 Ok(stream) => {
-                    (self.link, self.claim, self.granted) = (Some(Link::new(stream)?), None, None);
+                    let link = Link::new(stream, self.host.driver.live().is_some())?;
+                    (self.link, self.claim, self.granted) = (Some(link), None, None);
                     return Ok(());
                 }
                 Err(_) if !self.presence().manager => {

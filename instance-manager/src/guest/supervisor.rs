@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use tidepool_model::Acu;
 use tidepool_model::protocol::manager::{ToAgent, ToManager};
+use tidepool_model::{Acu, Timestamp};
 use tidepool_platform::Doing;
 use tidepool_platform::process::ProcessIdentity;
 use tidepool_platform::stored::Stored;
@@ -101,10 +101,8 @@ impl Supervisor {
             Ok(ToManager::Boost { .. }) => {}
             Ok(ToManager::Clock { now }) => {
                 // Before that, the message has waited through a boot.
-                if self.serving
-                    && let Err(error) = machine::follow_clock(now)
-                {
-                    tracing::warn!(%error, "cannot set the clock");
+                if self.serving {
+                    self.follow_clock(now);
                 }
                 return;
             }
@@ -116,6 +114,14 @@ impl Supervisor {
             }
         }
         self.tell_manager(&line);
+    }
+
+    /// It answers even a failure, since the host lets no client in before that.
+    fn follow_clock(&mut self, now: Timestamp) {
+        if let Err(error) = machine::follow_clock(now) {
+            tracing::warn!(%error, "cannot set the clock");
+        }
+        serde_json::to_string(&ToAgent::ClockSet).iter().for_each(|line| self.port.send(line));
     }
 
     fn tell_manager(&mut self, line: &str) {

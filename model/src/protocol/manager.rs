@@ -38,6 +38,8 @@ pub enum ToManager {
 pub enum ToAgent {
     /// The engine takes connections. It is repeated every second, since a guest's port can drop a line.
     Ready(Condition),
+    /// A guest's answer to `Clock`.
+    ClockSet,
     /// It takes none for now, and this is being done meanwhile.
     Preparing {
         work: String,
