@@ -99,11 +99,11 @@ fn unsettled_instance(operation: Operation, cluster: &Cluster) -> Option<String>
 }
 
 fn pending_change(operation: Operation, cluster: &Cluster) -> Option<String> {
-    let is_awaited = |PendingChange { field, reason }: &&PendingChange| match (operation, field.as_str()) {
+    let is_awaited = |PendingChange { field, needs_restart, .. }: &&PendingChange| match (operation, field.as_str()) {
         (Operation::RotatePassword, field) => field == "password",
         (Operation::Restart, field) => field == "restart",
         // These two wait for the user, so they are shown at the end, and not waited for.
-        (_, "max_acu") => !reason.starts_with("a restart is pending"),
+        _ if *needs_restart => false,
         (_, "synchronous") => cluster.readers > 0,
         _ => true,
     };

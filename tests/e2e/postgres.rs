@@ -88,7 +88,7 @@ fn a_raised_maximum_is_used_at_once_and_its_fixed_settings_wait_for_a_restart() 
 
     fleet.api.change(&shop, json!({"min_acu": 2, "max_acu": 8}));
     fleet.api.wait_for_capacity(&shop, 2.0);
-    let is_restart = |change: &Value| change["field"] == "max_acu" && change["reason"].to_string().contains("restart");
+    let is_restart = |change: &Value| change["field"] == "max_acu" && change["needs_restart"] == true;
     let has_one = |cluster: &Value| cluster["pending_changes"].as_array().unwrap().iter().any(is_restart);
     fleet.api.wait_for_cluster(&shop, "a pending restart", has_one);
     session.assert_work_goes_on();

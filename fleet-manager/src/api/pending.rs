@@ -21,7 +21,6 @@ pub fn changes(writer: &Seen, readers: &[Seen], gateways: &[&GatewayReport]) -> 
     let changes = [
         ("min_acu", any(&below_minimum)),
         ("max_acu", any(&above_maximum)),
-        ("max_acu", any(&needs_restart)),
         ("readers", readers.iter().find_map(not_yet_reading)),
         ("synchronous", not_yet_synchronous(cluster)),
         ("storage_limit_bytes", beyond_disk(writer)),
@@ -30,9 +29,11 @@ pub fn changes(writer: &Seen, readers: &[Seen], gateways: &[&GatewayReport]) -> 
         ("endpoint", failure(Some(cluster.port))),
         ("reader_endpoint", failure(cluster.open_reader_port())),
     ];
-    let pending =
-        |(field, reason): (&str, Option<String>)| Some(PendingChange { field: field.into(), reason: reason? });
-    changes.into_iter().filter_map(pending).collect()
+    let pending = |field: &str, reason: Option<String>, needs_restart| {
+        Some(PendingChange { field: field.into(), reason: reason?, needs_restart })
+    };
+    let under_way = changes.into_iter().filter_map(|(field, reason)| pending(field, reason, false));
+    under_way.chain(pending("max_acu", any(&needs_restart), true)).collect()
 }
 
 fn name(seen: &Seen) -> String {

@@ -157,6 +157,8 @@ pub struct Cluster {
 pub struct PendingChange {
     pub field: String,
     pub reason: String,
+    /// It waits until the engine next starts, which Tidepool does not cause for this alone.
+    pub needs_restart: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
