@@ -65,7 +65,7 @@ pub async fn live(options: Options, mut predecessor: Option<Predecessor>, upgrad
 /// A scraper that kept its connection would stay with a process that has handed over.
 async fn metrics(Shared(gateway): Shared<Arc<Gateway>>, headers: HeaderMap) -> impl IntoResponse {
     let allowed = part_server::authorize(&headers, &gateway.metrics_tokens());
-    ([(header::CONNECTION, "close")], allowed.map(|()| part_server::metrics_page(|| gateway.record_metrics())))
+    ([(header::CONNECTION, "close")], allowed.map(|()| gateway.gauges().into_page()))
 }
 
 async fn keep_following(gateway: &Gateway, link: &FleetLink) -> Infallible {

@@ -9,7 +9,7 @@ use tidepool_model::ClusterId;
 use tidepool_model::protocol::gateway::{GatewayReport, PortFailure, Route, RouteChanges, Switchboard};
 use tidepool_model::protocol::{Known, VERSION, Versioned};
 use tidepool_platform::lock;
-use tidepool_platform::part_server::gauge;
+use tidepool_platform::part_server::Gauges;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
@@ -216,12 +216,12 @@ impl Gateway {
         lock(&self.table).head.metrics_tokens.clone()
     }
 
-    pub fn record_metrics(&self) {
-        let table = lock(&self.table);
+    pub fn gauges(&self) -> Gauges {
+        let (table, mut gauges) = (lock(&self.table), Gauges::default());
         let (listening, is_cut_off) = (table.ports.len() - table.closed.len(), &self.common.is_cut_off);
-        gauge("tidepool_gateway_endpoints", "Ports that are listening", &[], listening as f64);
+        gauges.add("tidepool_gateway_endpoints", "Ports that are listening", &[], listening as f64);
         let is_cut_off = u8::from(is_cut_off.load(Ordering::Relaxed)).into();
-        gauge("tidepool_gateway_cut_off", "Whether its routes may be out of date", &[], is_cut_off);
+        gauges.add("tidepool_gateway_cut_off", "Whether its routes may be out of date", &[], is_cut_off);
         for cluster in table.clusters.values() {
             for (name, help, count) in [
                 ("tidepool_gateway_open_connections", "Clients' connections to an engine", cluster.open.get()),
@@ -233,9 +233,10 @@ impl Gateway {
                 ),
             ] {
                 if count > 0 || table.clusters.len() <= MOST_IDLE_SERIES {
-                    gauge(name, help, &[("cluster_id", cluster.id.to_string())], count as f64);
+                    gauges.add(name, help, &[("cluster_id", cluster.id.as_str())], count as f64);
                 }
             }
         }
+        gauges
     }
 }

@@ -17,7 +17,7 @@ use tidepool_model::protocol::host::{InstanceReport, Intent};
 use tidepool_model::protocol::peer::{Acceptance, Delivery, Handover, Offer};
 use tidepool_model::{InstanceId, Resource};
 use tidepool_platform::lock;
-use tidepool_platform::part_server::{authorize, gauge, metrics_page};
+use tidepool_platform::part_server::{Gauges, authorize};
 use tidepool_platform::trust::{Name, Peer};
 use tokio::io::AsyncWriteExt;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -175,28 +175,29 @@ async fn file(State(host): Shared, Path(name): Path<String>) -> Result<Body> {
 async fn metrics(State(host): Shared, headers: HeaderMap) -> Result<Response> {
     authorize(&headers, &host.orders.borrow().metrics_tokens)?;
     let harvest = lock(&host.harvest).clone();
-    let books = host.books();
-    Ok(metrics_page(|| {
-        for node in harvest.iter().flat_map(|harvest| &harvest.nodes) {
-            let labels = [("node", node.node.to_string())];
-            gauge("tidepool_agent_lendable_bytes", "What a NUMA node can lend", &labels, node.lendable_bytes.as_f64());
-            gauge("tidepool_agent_lent_bytes", "What tasks have of that", &labels, node.lent_bytes.as_f64());
-        }
-        let (size, reserved) = (books.ledger.size().as_f64(), books.ledger.total_reserved().as_f64());
-        let enforced = f64::from(host.facts.unenforced.is_none());
-        gauge("tidepool_agent_capacity_acu", "What instances may reserve on this host", &[], size);
-        gauge("tidepool_agent_reserved_acu", "What they have reserved", &[], reserved);
-        gauge("tidepool_agent_bounds_enforced", "1 if cgroups bound the instances", &[], enforced);
-        let backlog = books.journal.backlog() as f64;
-        gauge("tidepool_agent_journal_backlog", "Entries that the fleet manager has not taken in", &[], backlog);
-        books.slots.values().filter_map(|slot| slot.status.borrow().report.clone()).for_each(instance_metrics);
-    }))
+    let (books, mut gauges) = (host.books(), Gauges::default());
+    for node in harvest.iter().flat_map(|harvest| &harvest.nodes) {
+        let number = node.node.to_string();
+        let labels = [("node", number.as_str())];
+        gauges.add("tidepool_agent_lendable_bytes", "What a NUMA node can lend", &labels, node.lendable_bytes.as_f64());
+        gauges.add("tidepool_agent_lent_bytes", "What tasks have of that", &labels, node.lent_bytes.as_f64());
+    }
+    let (size, reserved) = (books.ledger.size().as_f64(), books.ledger.total_reserved().as_f64());
+    let enforced = f64::from(host.facts.unenforced.is_none());
+    gauges.add("tidepool_agent_capacity_acu", "What instances may reserve on this host", &[], size);
+    gauges.add("tidepool_agent_reserved_acu", "What they have reserved", &[], reserved);
+    gauges.add("tidepool_agent_bounds_enforced", "1 if cgroups bound the instances", &[], enforced);
+    let backlog = books.journal.backlog() as f64;
+    gauges.add("tidepool_agent_journal_backlog", "Entries that the fleet manager has not taken in", &[], backlog);
+    let reports = books.slots.values().filter_map(|slot| slot.status.borrow().report.clone());
+    reports.for_each(|report| instance_metrics(&mut gauges, report));
+    Ok(gauges.into_page())
 }
 
 /// Instance managers have no listener of their own; their figures are served here.
-fn instance_metrics(report: InstanceReport) {
+fn instance_metrics(gauges: &mut Gauges, report: InstanceReport) {
     let Some(sizing) = report.sizing else { return };
-    let instance = ("instance_id", report.instance.to_string());
+    let instance = ("instance_id", report.instance.as_str());
     let figures = [
         ("tidepool_manager_capacity_acu", "What the engine is bounded at", sizing.capacity.as_f64()),
         ("tidepool_manager_target_acu", "What it is being resized to", sizing.target.as_f64()),
@@ -214,11 +215,16 @@ fn instance_metrics(report: InstanceReport) {
         ]
     });
     for (name, help, value) in figures.into_iter().chain(of_guest) {
-        gauge(name, help, std::slice::from_ref(&instance), value);
+        gauges.add(name, help, &[instance], value);
     }
     for resource in Resource::ALL {
-        let labels = [instance.clone(), ("resource", resource.to_string())];
-        gauge("tidepool_manager_demand_acu", "What each decider asks for", &labels, sizing.demand[resource].as_f64());
+        let labels = [instance, ("resource", resource.as_str())];
+        gauges.add(
+            "tidepool_manager_demand_acu",
+            "What each decider asks for",
+            &labels,
+            sizing.demand[resource].as_f64(),
+        );
     }
 }
 

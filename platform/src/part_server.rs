@@ -1,11 +1,14 @@
 //! What the parts' HTTP listeners have in common.
 
+use std::collections::BTreeMap;
+use std::fmt::Write;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::OnceLock;
 
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use metrics_exporter_prometheus::formatting::sanitize_label_value;
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use tokio::net::{TcpListener, TcpSocket};
 
@@ -64,18 +67,26 @@ pub fn declare_counter(name: &'static str, help: &'static str, labels: &[(&'stat
     series.iter().for_each(|labels| metrics::counter!(name, labels).increment(0));
 }
 
-/// Prometheus text: the counters, and what `snapshot` records now. So a series ends with its subject.
-pub fn metrics_page(snapshot: impl FnOnce()) -> Response {
-    let recorder = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&recorder, snapshot);
-    let text = COUNTERS.get().map(PrometheusHandle::render).unwrap_or_default() + &recorder.handle().render();
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
-}
+/// Those of one scrape, so a series ends with its subject. A recorder would spend far longer on hashing each series.
+#[derive(Default)]
+pub struct Gauges(BTreeMap<&'static str, String>);
 
-/// Sets a gauge and gives it its help text.
-pub fn gauge(name: &'static str, help: &'static str, labels: &[(&'static str, String)], value: f64) {
-    metrics::describe_gauge!(name, help);
-    metrics::gauge!(name, labels).set(value);
+impl Gauges {
+    pub fn add(&mut self, name: &'static str, help: &str, labels: &[(&str, &str)], value: f64) {
+        let text = self.0.entry(name).or_insert_with(|| format!("# HELP {name} {help}\n# TYPE {name} gauge\n"));
+        text.push_str(name);
+        for (index, (label, value)) in labels.iter().enumerate() {
+            text.extend([if index == 0 { "{" } else { "," }, label, "=\"", &sanitize_label_value(value), "\""]);
+        }
+        writeln!(text, "{} {value}", if labels.is_empty() { "" } else { "}" }).ok();
+    }
+
+    /// Prometheus text, with this process's counters.
+    pub fn into_page(self) -> Response {
+        let mut text = COUNTERS.get().map(PrometheusHandle::render).unwrap_or_default();
+        text.extend(self.0.into_values());
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
+    }
 }
 
 /// Whether the request bears a token with one of these hashes.
@@ -83,5 +94,21 @@ pub fn authorize(headers: &HeaderMap, hashes: &[String]) -> Result<(), (StatusCo
     match secret::bearer(headers) {
         Some(token) if hashes.contains(&secret::hash(token)) => Ok(()),
         _ => Err((StatusCode::UNAUTHORIZED, "send a valid token as `Authorization: Bearer TOKEN`\n")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gauges_series_stand_together_and_labels_stay_text() {
+        let mut gauges = Gauges::default();
+        gauges.add("b", "Bees", &[("hive", "one"), ("note", "\"}\n")], 0.5);
+        gauges.add("a", "Ants", &[], 3.0);
+        gauges.add("b", "Bees", &[("hive", "two")], 1e12);
+        let ants = "# HELP a Ants\n# TYPE a gauge\na 3\n";
+        let bees = [r#"b{hive="one",note="\"}\n"} 0.5"#, r#"b{hive="two"} 1000000000000"#].join("\n");
+        assert_eq!(String::from_iter(gauges.0.into_values()), format!("{ants}# HELP b Bees\n# TYPE b gauge\n{bees}\n"));
     }
 }

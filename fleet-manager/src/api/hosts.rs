@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use tidepool_model::HostId;
-use tidepool_model::api::{Host, HostState, List, Temperature};
+use tidepool_model::api::{Host, HostBrief, HostState, List, Temperature};
 
 use super::auth::Observer;
 use super::problem::ApiError;
@@ -37,9 +37,24 @@ pub(super) fn state_of(control: &Control, host: &hosts::Host) -> HostState {
 }
 
 /// Its heat is as the policy was last told.
+pub(super) fn brief(control: &Control, host: &hosts::Host) -> HostBrief {
+    let (id, Control { state, observed, settings, .. }) = (&host.id, control);
+    let heat = control.planner.heat(id).map_or(0.0, |heat| heat.share);
+    let reports = state.clusters.resident_ids(id).filter_map(|instance| observed.last_report_of(id, instance));
+    HostBrief {
+        id: id.clone(),
+        state: state_of(control, host),
+        heat: (heat * 1000.0).round() / 1000.0,
+        temperature: Temperature::of(heat, &settings.fleet),
+        capacity_acu: host.facts.size,
+        reserved_acu: reports.map(|report| report.reserved).sum(),
+        instances: state.clusters.resident_ids(id).count(),
+    }
+}
+
 pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
     let (hosts::Host { id, facts, .. }, Control { state, observed, settings, .. }) = (host, control);
-    let (heat, seen) = (control.planner.heat(id).map_or(0.0, |heat| heat.share), observed.host(id));
+    let (brief, seen) = (brief(control, host), observed.host(id));
     let short_of_disk = seen.filter(|seen| seen.free_disk < settings.fleet.min_free_disk);
     let short_of_disk =
         short_of_disk.map(|seen| format!("only {} of disk is free, so it takes no instances", seen.free_disk));
@@ -52,18 +67,17 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
     };
     let cannot_lend = observed.harvest(id).filter(|_| settings.harvest.enabled).and_then(|it| it.problem.as_ref());
     let cannot_lend = cannot_lend.map(|problem| format!("it lends nothing: {problem}"));
-    let reports = state.clusters.resident_ids(id).filter_map(|instance| observed.last_report_of(id, instance));
     Host {
-        id: id.clone(),
-        state: state_of(control, host),
+        id: brief.id,
+        state: brief.state,
         fenced_by: host.fenced_by(),
         agent_version: facts.agent_version.clone(),
         upgrading: host.upgrade.is_some(),
-        capacity_acu: facts.size,
-        reserved_acu: reports.map(|report| report.reserved).sum(),
-        heat: (heat * 1000.0).round() / 1000.0,
-        temperature: Temperature::of(heat, &settings.fleet),
-        instances: state.clusters.resident_ids(id).count(),
+        capacity_acu: brief.capacity_acu,
+        reserved_acu: brief.reserved_acu,
+        heat: brief.heat,
+        temperature: brief.temperature,
+        instances: brief.instances,
         driver: facts.driver,
         warnings: [facts.unenforced.clone(), cannot_migrate, short_of_disk, recovery.map(str::to_owned), cannot_lend]
             .into_iter()
@@ -81,20 +95,27 @@ pub(super) fn describe(control: &Control, host: &hosts::Host) -> Host {
 }
 
 /// Up to `most`, in the order of their ids.
-fn describe_after(control: &mut Control, after: Option<&HostId>, most: usize) -> Vec<Host> {
+fn some_after<T>(
+    control: &mut Control,
+    after: Option<&HostId>,
+    most: usize,
+    mut view: impl FnMut(&Control, &hosts::Host) -> T,
+) -> Vec<T> {
     planner::catch_up_a_little(control);
-    control.state.hosts.after(after).take(most).map(|host| describe(control, host)).collect()
+    control.state.hosts.after(after).take(most).map(|host| view(control, host)).collect()
 }
 
-/// What `keep` takes of each. Other work goes on meanwhile.
-pub(super) async fn describe_all<T>(manager: &Manager, keep: impl Fn(Host) -> T) -> Vec<T> {
+/// Other work goes on meanwhile.
+pub(super) async fn each(manager: &Manager, mut visit: impl FnMut(&Control, &hosts::Host)) {
     const AT_A_TIME: usize = 100;
-    let (mut kept, mut after) = (Vec::new(), None);
+    let mut after = None;
     loop {
-        let some = describe_after(&mut manager.control(), after.as_ref(), AT_A_TIME);
-        let Some(last) = some.last() else { return kept };
-        after = Some(last.id.clone());
-        kept.extend(some.into_iter().map(&keep));
+        let visited = some_after(&mut manager.control(), after.as_ref(), AT_A_TIME, |control, host| {
+            visit(control, host);
+            host.id.clone()
+        });
+        let Some(last) = visited.into_iter().next_back() else { return };
+        after = Some(last);
         tokio::task::yield_now().await;
     }
 }
@@ -114,7 +135,7 @@ pub(super) fn show(control: &mut Control, id: &str) -> Result<Host, ApiError> {
     responses((status = OK, description = "A page", body = List<Host>)))]
 pub async fn list_hosts(manager: Shared, _: Observer, Params(page): Params<Page>) -> Answer<List<Host>> {
     let (after, most) = page.stretch_by_id()?;
-    let hosts = describe_after(&mut manager.control(), after.as_ref(), most);
+    let hosts = some_after(&mut manager.control(), after.as_ref(), most, describe);
     page.list(hosts.into_iter().map(|host| (host.id.clone(), host)).collect()).map(Json)
 }
 

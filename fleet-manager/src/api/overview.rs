@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use axum::Json;
 use serde::Deserialize;
 use tidepool_model::Span;
-use tidepool_model::api::{self, FleetHistory, Host, HostBrief, InstanceState, Overview, Waiting, WaitingKind};
+use tidepool_model::api::{self, FleetHistory, HostBrief, InstanceState, Overview, Waiting, WaitingKind};
 use tidepool_platform::now;
 use utoipa::IntoParams;
 
@@ -29,16 +29,8 @@ pub async fn get_caller(manager: Shared, caller: Caller) -> Json<api::Caller> {
 #[utoipa::path(get, path = "/v1/fleet", tag = "fleet",
     responses((status = OK, description = "The fleet", body = Overview)))]
 pub async fn get_overview(manager: Shared, _: Observer) -> Json<Overview> {
-    let brief = |Host { id, state, heat, temperature, capacity_acu, reserved_acu, instances, .. }| HostBrief {
-        id,
-        state,
-        heat,
-        temperature,
-        capacity_acu,
-        reserved_acu,
-        instances,
-    };
-    let hosts = hosts::describe_all(&manager, brief).await;
+    let mut hosts = Vec::new();
+    hosts::each(&manager, |control, host| hosts.push(hosts::brief(control, host))).await;
     // A large fleet has more than an `Acu` holds.
     let total = |of: fn(&HostBrief) -> u32| {
         let reporting = hosts.iter().filter(|host| !host.state.is_silent());

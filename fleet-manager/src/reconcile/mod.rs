@@ -120,9 +120,11 @@ fn round(control: &mut Control) {
         bells.hosts.extend(orders::purgers(state, observed, domain).cloned());
     }
     agenda.due.append(&mut agenda.unsettled);
-    let swept: Vec<_> = state.clusters.members_after(agenda.swept).take(SWEPT).collect();
+    let swept: Vec<_> = state.clusters.members_after(agenda.swept).take(SWEPT).cloned().collect();
     agenda.swept = swept.last().filter(|_| swept.len() == SWEPT).map_or(0, |last| last.instance.seq);
     swept.iter().for_each(|member| agenda.add(&member.cluster.id));
+    // No report comes when an instance has merely been unused for longer.
+    swept.iter().for_each(|member| demand::look_at(control, member));
 }
 
 /// Forgets what is kept in memory for a while only.
@@ -150,8 +152,6 @@ fn attend_to(control: &mut Control, id: &ClusterId) {
     let (mark, members) = (control.state.mark(), members(control, id));
     // What the policy is told of each also changes with time.
     control.planner.stale.extend(members.iter().map(|member| member.instance.id.clone()));
-    // No report comes when an instance has merely been unused for longer.
-    members.iter().for_each(|member| demand::look_at(control, member));
     members.iter().for_each(|member| advance(control, member));
     if control.state.mark() == mark {
         cluster::advance(control, id, &members);
