@@ -21,4 +21,4 @@ pub use ids::{BackupId, ClusterId, GatewayId, HostId, InstanceId, JobId, OfferId
 pub use range::{AcuRange, FieldError};
 pub use resources::{AcuSize, PerResource, Resource};
 pub use time::{Span, Timestamp};
-pub use words::EngineKind;
+pub use words::{EngineKind, counted};

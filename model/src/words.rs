@@ -1,3 +1,9 @@
+/// For a noun whose plural ends in an added "s".
+pub fn counted(count: impl std::fmt::Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
 /// Declares an enum that is spelled the same way in JSON, in the store and on screen.
 #[macro_export]
 macro_rules! words {

@@ -70,6 +70,7 @@ impl Supplier {
             emptying: &emptying,
             retained: &BTreeMap::new(),
             may_return: &|host| !given_up.contains(host),
+            is_unplaceable: &|_| true,
             added: in_last_hour(&mut self.added_at),
             emptied: in_last_hour(&mut self.emptied_at),
         };

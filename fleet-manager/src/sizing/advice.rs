@@ -60,7 +60,8 @@ impl Adviser {
         let emptying: Vec<_> = in_phase(MachinePhase::Emptying).map(|it| it.shown.host.clone()).collect();
         let launched = machines.iter().filter(|it| it.shown.phase != MachinePhase::Unavailable);
         let acts = limits.mode == SizingMode::Act;
-        let retained = retained(control);
+        let (retained, unplaceable) =
+            (retained(control), BTreeSet::from_iter(control.verdicts.pending.keys().cloned()));
         let supply = Supply {
             host_size,
             booting: count(machines.iter().filter(|it| it.shown.phase.is_coming())),
@@ -69,6 +70,7 @@ impl Adviser {
             retained: &retained,
             // Advice alone is of use on any host.
             may_return: &|host| !acts || returnable.contains(host),
+            is_unplaceable: &|instance| unplaceable.contains(instance),
             added: count(launched.filter(|it| now.since(it.shown.launched_at) < HOUR)),
             emptied: count(machines.iter().filter(|it| it.emptied_at.is_some_and(|at| now.since(at) < HOUR))),
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tidepool_forecast::{Forecast, HOUR};
 use tidepool_model::settings::FleetSize;
-use tidepool_model::{Acu, Bytes, Choice, HostId, InstanceId, Timestamp};
+use tidepool_model::{Acu, Bytes, Choice, HostId, InstanceId, Timestamp, counted};
 
 use self::need::Need;
 use crate::Fleet;
@@ -29,6 +29,8 @@ pub struct Supply<'a> {
     /// The volumes of deleted clusters, on each host that has the only copy.
     pub retained: &'a BTreeMap<HostId, Vec<Bytes>>,
     pub may_return: &'a (dyn Fn(&HostId) -> bool + Sync),
+    /// Whether a host has been sought for it in vain. A new one has yet to be placed, and a reader waits for its writer.
+    pub is_unplaceable: &'a (dyn Fn(&InstanceId) -> bool + Sync),
     /// In the last hour.
     pub added: u32,
     pub emptied: u32,
@@ -66,10 +68,6 @@ fn hosts_for(acu: f64, size: Acu) -> u32 {
     (acu / size.as_f64() - 1e-9).ceil() as u32
 }
 
-fn count(hosts: u32) -> String {
-    if hosts == 1 { "1 host".into() } else { format!("{hosts} hosts") }
-}
-
 impl Sizer {
     /// How far a forecast must reach, if a new one is made each day.
     pub fn foresight(limits: &FleetSize) -> Duration {
@@ -99,7 +97,7 @@ impl Sizer {
         if need.for_swings >= 0.5 {
             reason += &format!(", and large ones may swing up by {:.1}", need.for_swings);
         }
-        reason += &format!(". With headroom that is {wanted_acu:.1}, of {acu:.1} on {}. ", count(hosts));
+        reason += &format!(". With headroom that is {wanted_acu:.1}, of {acu:.1} on {}. ", counted(hosts, "host"));
         let mut advice =
             Advice { hosts, wanted_hosts: hosts + lacking, load: need.load, wanted_acu, reason, ..Advice::default() };
         if lacking > 0 {
@@ -156,11 +154,11 @@ fn grow(mut advice: Advice, lacking: u32, fleet: &Fleet, supply: &Supply<'_>) ->
     let within_rate = limits.adds_per_hour.saturating_sub(supply.added);
     advice.add = lacking.min(under_ceiling).min(within_rate);
     if advice.add > 0 {
-        advice.reason += &format!("Add {} of {} ACU. ", count(advice.add), supply.host_size);
+        advice.reason += &format!("Add {} of {} ACU. ", counted(advice.add, "host"), supply.host_size);
     }
     if advice.add < lacking {
         let limit = if advice.add == under_ceiling { "max_hosts" } else { "adds_per_hour" };
-        advice.reason += &format!("fleet_size.{limit} holds back {}.", count(lacking - advice.add));
+        advice.reason += &format!("fleet_size.{limit} holds back {}.", counted(lacking - advice.add, "host"));
     }
     advice.reason.truncate(advice.reason.trim_end().len());
     advice

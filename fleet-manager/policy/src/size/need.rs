@@ -53,7 +53,7 @@ impl Need {
         // What an empty host does not take is pending for some other reason than room, and another would not help.
         let still_unhelped = std::mem::take(unhelped);
         let mut sizes = Vec::new();
-        for (index, instance) in fleet.homeless() {
+        for (index, instance) in fleet.homeless().filter(|(_, instance)| (supply.is_unplaceable)(&instance.id)) {
             let empty = largest_empty.filter(|host| fleet.hosts[*host].size >= instance.reserved);
             let is_local =
                 instance.storage_domain.as_ref().is_some_and(|it| fleet.staying.get(it).is_none_or(|hosts| *hosts < 2));

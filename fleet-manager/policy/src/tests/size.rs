@@ -50,6 +50,7 @@ impl Case {
             emptying: &self.emptying,
             retained: &self.retained,
             may_return: &|host| host.as_str() != "h0",
+            is_unplaceable: &|instance| instance.as_str() != "untried",
             added: self.lately,
             emptied: self.lately,
         };
@@ -106,6 +107,7 @@ fn a_pending_instance_gets_a_host_only_if_a_new_one_could_take_it() {
         Case::of(hosts, residents.chain([pending])).now().add
     };
     assert_eq!(added(4, instance("new", None, 12)), 1);
+    assert_eq!(added(4, instance("untried", None, 1)), 0);
     assert_eq!(added(4, instance("huge", None, 21)), 0);
     assert_eq!(added(4, Instance { storage_domain: Some("gone".into()), ..instance("restored", None, 12) }), 0);
     assert_eq!(added(5, Instance { engine: EngineKind::Postgres, ..instance("new", None, 12) }), 0, "one is empty");
