@@ -44,7 +44,11 @@ finish() {
     call DELETE "jobs/$job" >/dev/null
 }
 
-call POST frameworks "$(jq --arg name "$name" '{name: $name, least: .}' <<<"$size")" >/dev/null
+if ! problem="$(call POST frameworks "$(jq --arg name "$name" '{name: $name, least: .}' <<<"$size")")"; then
+    jq --raw-output .detail <<<"$problem" >&2
+    exit 1
+fi
+echo "Waiting for offers. If none come, \`tidepool host list\` says which hosts lend nothing." >&2
 trap 'call DELETE "frameworks/$name" >/dev/null' EXIT
 
 # A subscription can end at any time, as when another fleet manager takes over.

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use nix::unistd::{User, geteuid};
 use serde::Serialize;
 use tidepool_cgroups::Group;
 use tidepool_host_agent::machine::{self, Means};
@@ -159,7 +160,12 @@ fn users() -> Finding {
     if is_root() {
         Finding::Ok("each instance runs under a user id of its own".into())
     } else {
-        Finding::Warning("without root, every instance runs as you, and could read the others' files".into())
+        let is_nameless = matches!(User::from_uid(geteuid()), Ok(None));
+        let nameless =
+            if is_nameless { ". PostgreSQL cannot create a database, since your user id has no name" } else { "" };
+        Finding::Warning(format!(
+            "without root, every instance runs as you, and could read the others' files{nameless}"
+        ))
     }
 }
 
@@ -195,7 +201,7 @@ fn fleet() -> Finding {
     let hosts = Api::from_environment().and_then(|api| api.list::<Host>(&["hosts"], &[], usize::MAX));
     match hosts {
         Ok((hosts, _)) => match hosts.iter().filter(|host| host.state.is_silent()).count() {
-            0 => Finding::Ok(format!("the fleet manager answers, and its {} hosts report", hosts.len())),
+            0 => Finding::Ok(format!("the fleet manager answers, and hears from all of its hosts ({})", hosts.len())),
             silent => Finding::Warning(format!(
                 "{silent} of {} hosts are suspect, lost or fenced; see `tidepool host list`",
                 hosts.len()

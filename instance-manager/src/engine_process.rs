@@ -78,9 +78,20 @@ impl EngineProcess {
 }
 
 /// The first error near the end of the log. Those after it are usually its consequences.
-pub(crate) fn complaint(dir: &RunDir, offset: u64) -> Option<String> {
+fn complaint(dir: &RunDir, offset: u64) -> Option<String> {
+    first_complaint(&logs::tail(&dir.engine_log(), offset)).map(shortened)
+}
+
+/// Of a tool that has failed. Some of its errors are known only by the name that they begin with.
+pub(crate) fn last_words(dir: &RunDir, offset: u64, tool: &str) -> Option<String> {
     let log = logs::tail(&dir.engine_log(), offset);
-    first_complaint(&log).map(|line| line.trim().chars().take(300).collect())
+    first_complaint(&log)
+        .or_else(|| log.lines().find_map(|line| line.strip_prefix(tool)?.strip_prefix(':')))
+        .map(shortened)
+}
+
+fn shortened(line: &str) -> String {
+    line.trim().chars().take(300).collect()
 }
 
 fn first_complaint(log: &str) -> Option<&str> {

@@ -9,7 +9,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use tidepool_platform::{Doing, logs};
 
 use crate::board::Board;
-use crate::engine_process::complaint;
+use crate::engine_process::last_words;
 use crate::launcher;
 
 const PIECE: usize = 256 << 10;
@@ -91,7 +91,7 @@ impl<'a> Tool<'a> {
         if status.success() {
             return Ok(());
         }
-        let cause = complaint(&self.board.dir, self.log_offset).unwrap_or_else(|| status.to_string());
+        let cause = last_words(&self.board.dir, self.log_offset, &self.name).unwrap_or_else(|| status.to_string());
         Err(io::Error::other(format!("{} failed: {cause}", self.name)))
     }
 }

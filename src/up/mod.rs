@@ -16,9 +16,9 @@ use anyhow::{Result, bail};
 use tidepool_cgroups::Group;
 use tidepool_host_agent::machine::Means;
 use tidepool_host_agent::unenforced_warning;
-use tidepool_model::Bytes;
 use tidepool_model::api::{GatewayGroup, Host};
 use tidepool_model::settings::DriverKind;
+use tidepool_model::{Bytes, counted};
 use tidepool_platform::{secret, stored};
 
 pub use self::layout::Layout;
@@ -78,6 +78,9 @@ pub fn run(arguments: Arguments, json: bool) -> Result<()> {
     let outcome = Plan::make(&arguments).and_then(|plan| {
         if let Err(cause) = &group {
             tell(format_args!("warning: {}", unenforced_warning(&cause.to_string())));
+            if plan.settings.harvest.enabled {
+                tell(format_args!("warning: without bounds the hosts lend nothing, so jobs will wait"));
+            }
         }
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let outcome = runtime.block_on(supervise(&plan, arguments.supervised, json));
@@ -180,11 +183,11 @@ fn announce(plan: &Plan, json: bool) -> Result<()> {
         output::line(serde_json::json!({ "url": url, "env": env.to_string_lossy() }))
     } else {
         output::line(format!(
-            "Tidepool is ready at {url}, with {} hosts of {size} ACU. One ACU is {} and {} vCPU.{guests}\n\
+            "Tidepool is ready at {url}, with {} of {size} ACU. One ACU is {} and {} vCPU.{guests}\n\
              In another shell:\n\n  . {}\n  tidepool cluster create shop --min-acu 0.5 --max-acu 2\n\n\
              The console is at that address too. Sign in with TIDEPOOL_TOKEN from that file.\n\
              Logs are in {}. Ctrl-C stops everything.",
-            plan.hosts,
+            counted(plan.hosts, "host"),
             acu.memory,
             acu.cpu,
             shlex::try_quote(&env.to_string_lossy())?,

@@ -32,7 +32,11 @@ fn without_root_or_a_cgroup_it_runs_and_says_that_bounds_are_not_enforced() {
     let mut up = Command::new(program);
     up.args(format!("up {SMALL_ACU} --hosts 1 --host-acu 4").split(' ')).uid(NOBODY).gid(NOBODY).env_clear();
     let mut fleet = Fleet::start_with(up, home);
+    // As if of another MariaDB of that user's.
+    let temporary_table = tempfile::Builder::new().prefix("#sql").tempfile_in("/tmp").unwrap();
+    chown(temporary_table.path(), Some(NOBODY), None).unwrap();
     let shop = fleet.api.running("shop", 0.5, 2.0);
+    assert!(temporary_table.path().exists());
     shop.connect().run("CREATE TABLE kept (word TEXT); INSERT INTO kept VALUES ('tide')");
 
     assert_mentions(fleet.output(), "warning: bounds are not enforced");
@@ -61,7 +65,28 @@ impl Drop for Delegated {
 }
 
 #[test]
-fn without_root_it_uses_a_delegated_cgroup() {
+fn a_user_without_a_name_is_told_why_postgresql_cannot_start() {
+    const NAMELESS: u32 = 54_321;
+    if !has_root("becoming another user") {
+        return;
+    }
+    let (home, program) = home_for_nobody();
+    chown(home.path(), Some(NAMELESS), None).unwrap();
+    let run = |words: &str| {
+        let mut command = Command::new(&program);
+        command.args(words.split(' ')).uid(NAMELESS).gid(NAMELESS).env_clear();
+        command
+    };
+    assert_mentions(output_of(&mut run("doctor")), "your user id has no name");
+    let fleet = Fleet::start_with(run(&format!("up {SMALL_ACU} --hosts 1 --host-acu 4")), home);
+    let request = json!({"name": "shop", "engine": "postgres", "min_acu": 0.5, "max_acu": 1});
+    let shop = Database::from_answer(&fleet.api.call("POST /v1/clusters", request).ok());
+    let failures = until("a failure", || fleet.api.events(&shop, "engine_failed"), |events| !events.is_empty());
+    assert_mentions(&failures[0]["message"], "initdb failed: could not look up effective user ID 54321");
+}
+
+#[test]
+fn without_root_it_uses_a_delegated_cgroup_and_lends() {
     if !has_root("delegating a cgroup") || !given(Group::own().is_ok(), "a cgroup that can have children") {
         return;
     }
@@ -79,6 +104,7 @@ fn without_root_it_uses_a_delegated_cgroup() {
     }
     script += &format!("exec setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups \"$@\"");
     up.args(["-c", &script, "sh"]).arg(program).args(format!("up {SMALL_ACU} --hosts 1 --host-acu 4").split(' '));
+    up.args(["--set", "harvest.enabled=true"]);
     let fleet = Fleet::start_with(up, home);
 
     let shop = fleet.api.running("shop", 1.5, 1.5);
@@ -86,6 +112,9 @@ fn without_root_it_uses_a_delegated_cgroup() {
     assert_eq!((engine.uid(), &fleet.api.instance(&shop)["bounds_enforced"]), (NOBODY, &json!(true)));
     assert_eq!(engine.cgroup().memory_limit().unwrap(), Bytes::mib(768));
     assert!(engine.cgroup().directories()[0].starts_with(group.0.directories()[0]));
+    fleet.submit("sums", "echo $((6 * 7))", json!({}));
+    fleet.api.wait_for_tasks("sums", &["succeeded"]);
+    fleet.api.wait_for_log("sums", 0, "42");
 }
 
 #[test]

@@ -122,12 +122,23 @@ fn a_framework_that_comes_back_in_time_keeps_its_tasks_and_one_that_vanishes_los
     fleet.assert_jobs_leave_nothing();
 }
 
+fn example(fleet: &Fleet) -> Command {
+    let mut example = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/framework.sh"));
+    example.args(["primes", "factor"]).env("TIDEPOOL_URL", &fleet.api.url).env("TIDEPOOL_TOKEN", &fleet.api.token);
+    example.env("no_proxy", "*");
+    example
+}
+
+#[test]
+fn the_example_says_why_it_is_refused() {
+    let fleet = Fleet::start("--hosts 1 --host-acu 4");
+    assert_mentions(complaint_of(example(&fleet).stdin(Stdio::null())), "harvest.enabled");
+}
+
 #[test]
 fn the_example_runs_each_line_once() {
     let Some(fleet) = Fleet::lending("") else { return };
-    let mut example = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/framework.sh"));
-    example.args(["primes", "factor"]).env("TIDEPOOL_URL", &fleet.api.url).env("TIDEPOOL_TOKEN", &fleet.api.token);
-    let mut child = example.env("no_proxy", "*").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = example(&fleet).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     child.stdin.take().unwrap().write_all(b"6\n35\n97\n").unwrap();
     eventually("it to end", || child.try_wait().unwrap().is_some());
     let output = child.wait_with_output().unwrap();

@@ -130,5 +130,5 @@ fn a_host_that_cannot_lend_says_why() {
     let warnings = || fleet.api.get("/v1/hosts/host-1")["warnings"].to_string();
     until("a warning", warnings, |text| text.contains("it lends nothing: harvest.nodes names no NUMA node"));
     fleet.submit("work", STAY, json!({}));
-    fleet.api.wait_for_reason("work", "Hosts that lend nothing: 1");
+    fleet.api.wait_for_reason("work", "Hosts that lend nothing, and say why in their warnings: 1");
 }

@@ -142,7 +142,7 @@ fn lender(Control { state, observed, .. }: &Control, host: &Host, offers: &[(i64
         _ if host.schedule != Schedule::Open => Some("are cordoned or draining"),
         Some(report) if !report.room.is_empty() => None,
         Some(report) if report.problem.is_none() => Some("have a database under pressure"),
-        _ => Some("lend nothing"),
+        _ => Some("lend nothing, and say why in their warnings"),
     };
     let (lendable, nodes) =
         report.filter(|_| closed.is_none()).map(|it| (it.lendable, it.room.clone())).unwrap_or_default();

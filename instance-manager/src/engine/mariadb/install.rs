@@ -32,6 +32,8 @@ pub(super) fn install(board: &Board) -> io::Result<()> {
         "--key-buffer-size=4M",
         "--aria-pagecache-buffer-size=8M",
     ]);
+    // A server removes the temporary tables that it finds as it starts, so in /tmp it would take others'.
+    installer.command.arg(format!("--tmpdir=../{SCRATCH_DIR}"));
     installer.run().and(stored::remove(&plan.volume.join(&script)))
 }
 
