@@ -41,7 +41,7 @@ use self::sizing::{Period, Sizing};
 pub enum Error {
     #[error("{0}")]
     Invalid(String),
-    #[error("cannot write the events: {0}")]
+    #[error("cannot write the events")]
     Events(#[from] std::io::Error),
 }
 

@@ -58,7 +58,7 @@ fn a_trace_gives_its_figures_its_events_and_a_page_and_the_same_seed_the_same_on
     assert!(run("--seed 8").1[0] != events);
     let (output, _) = run("--policy neon --fail host-2@1h+30m --drain host-1@2h");
     let text = String::from_utf8(output.stdout).unwrap();
-    for line in ["neon, threshold 0.9", "lost their host", "host-1 is empty after", "0 repeats"] {
+    for line in ["neon, threshold 0.9", "whose host was lost", "host-1 is empty after", "0 repeats"] {
         assert_mentions(&text, line);
     }
 }

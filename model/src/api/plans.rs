@@ -185,8 +185,8 @@ pub struct PlanOption {
     pub serving_hosts: Option<u32>,
     /// Enough that as many are left after the loss.
     pub recommended_hosts: Option<u32>,
-    /// For every instance at its maximum, with room for the same loss.
-    pub at_maximum_hosts: u32,
+    /// For every instance at its maximum, with room for the same loss. Null if one needs more than a host has.
+    pub at_maximum_hosts: Option<u32>,
     /// For 730 hours.
     pub monthly_cost: Option<f64>,
     pub at_maximum_monthly_cost: Option<f64>,

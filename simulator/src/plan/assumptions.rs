@@ -1,9 +1,9 @@
 //! What a plan rests on, for whoever it is forwarded to.
 
 use tidepool_forecast::{LEVEL, REACH};
-use tidepool_model::Span;
 use tidepool_model::api::PlanRequest;
 use tidepool_model::settings::{DriverKind, Settings};
+use tidepool_model::{Span, counted};
 
 use super::Subject;
 use super::search::{HOURS_A_MONTH, ORDERS};
@@ -14,7 +14,7 @@ pub(super) fn of(subject: &Subject, request: &PlanRequest) -> Vec<String> {
     let Settings { acu, fleet, host, .. } = &workload.settings;
     let (in_place, unserved) = (percent(request.in_place), percent(request.unserved));
     let length = workload.time_of(workload.steps());
-    let hosts = if request.lose_hosts == 1 { "1 host".to_owned() } else { format!("{} hosts", request.lose_hosts) };
+    let hosts = counted(request.lose_hosts, "host");
     let loss = match (request.lose_hosts, request.failure_domains) {
         (0, None) => "No room is kept for the loss of a host.".to_owned(),
         (_, None) => format!("The service level still holds with {hosts} lost."),

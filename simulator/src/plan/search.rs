@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use tidepool_model::Acu;
 use tidepool_model::api::{HostShape, NewTenant, PlanOption, PlanRequest, WhatIf};
 use tidepool_model::settings::SizingMode;
+use tidepool_model::{Acu, counted};
 
 use crate::report::percent;
 use crate::setup::MOST_HOSTS;
@@ -85,7 +85,8 @@ impl Search<'_> {
             summaries.iter().fold(&summaries[0], |a, b| if b.in_place_ratio < a.in_place_ratio { b } else { a });
         let unserved_ratio = summaries.iter().map(|it| it.unserved_ratio).fold(0.0, f64::max);
         let recommended = serving.map(|hosts| with_room_for_loss(hosts, self.request));
-        let at_maximum = with_room_for_loss(at_maximum, self.request);
+        let all_fit = replay.workload.largest_demand() <= size;
+        let at_maximum = all_fit.then(|| with_room_for_loss(at_maximum, self.request));
         let cost =
             |hosts| Some((f64::from(hosts) * self.shape.price_per_hour? * HOURS_A_MONTH * 100.0).round() / 100.0);
         Ok(PlanOption {
@@ -99,7 +100,7 @@ impl Search<'_> {
             recommended_hosts: recommended,
             at_maximum_hosts: at_maximum,
             monthly_cost: recommended.and_then(cost),
-            at_maximum_monthly_cost: cost(at_maximum),
+            at_maximum_monthly_cost: at_maximum.and_then(cost),
             in_place_ratio: worst.in_place_ratio,
             unserved_ratio,
             migrations: worst.migrations,
@@ -109,16 +110,20 @@ impl Search<'_> {
 
     fn problem(&self, worst: &Summary, unserved: f64) -> String {
         let (largest, size) = (self.replay.workload.largest_demand(), self.size());
-        let (hosts, in_place, unserved) = (worst.hosts, percent(worst.in_place_ratio), percent(unserved));
+        let misses = [
+            (worst.in_place_ratio < self.request.in_place)
+                .then(|| format!("only {} of scale-ups are in place", percent(worst.in_place_ratio))),
+            (unserved > self.request.unserved).then(|| format!("{} of demand is unserved", percent(unserved))),
+        ];
+        let misses = Vec::from_iter(misses.into_iter().flatten()).join(" and ");
+        let misses = if misses.is_empty() { "the service level is not met" } else { &misses };
         let cause = match worst.waits() {
             _ if largest > size => format!(" An instance needs {largest} ACU, and a host has {size}."),
             _ if worst.pending_at_end > 0 => format!(" Instances that found no host: {}.", worst.pending_at_end),
             waits if waits.is_empty() => String::new(),
             waits => format!(" Scale-ups waited: {waits}."),
         };
-        format!(
-            "Even on {hosts} hosts, {in_place} of scale-ups are in place and {unserved} of demand is unserved.{cause}"
-        )
+        format!("Even on {}, {misses}.{cause}", counted(worst.hosts, "host"))
     }
 
     /// The peak of demand that the fleet serves well for each ACU of its hosts. The last of a few hosts may be nearly

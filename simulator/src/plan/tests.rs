@@ -56,14 +56,14 @@ fn the_answer_serves_and_one_host_fewer_does_not() {
         })
     };
     assert!(serves(hosts) && !serves(hosts - 1), "{option:?}");
-    assert!(option.lower_bound_hosts <= hosts && hosts < option.at_maximum_hosts, "{option:?}");
+    assert!(option.lower_bound_hosts <= hosts && Some(hosts) < option.at_maximum_hosts, "{option:?}");
 }
 
 #[test]
 fn room_is_kept_for_lost_hosts_or_a_lost_domain() {
     let hosts = |lose_hosts, failure_domains| {
         let option = steady(PlanRequest { lose_hosts, failure_domains, ..PlanRequest::default() }).options.remove(0);
-        (option.serving_hosts.unwrap(), option.recommended_hosts.unwrap(), option.at_maximum_hosts)
+        (option.serving_hosts.unwrap(), option.recommended_hosts.unwrap(), option.at_maximum_hosts.unwrap())
     };
     assert_eq!(hosts(0, None), (4, 4, 12));
     assert_eq!(hosts(1, None), (4, 5, 13));
@@ -78,7 +78,9 @@ fn the_cheapest_shape_that_serves_is_recommended_and_one_that_cannot_says_why() 
     let plan = steady(PlanRequest { shapes, ..PlanRequest::default() });
     assert_eq!((plan.shape.as_str(), plan.lower_bound_hosts, plan.recommended_hosts), ("large", 2, Some(2)));
     assert_eq!(plan.options.iter().map(|it| it.monthly_cost).collect::<Vec<_>>(), [None, Some(2920.0), Some(2190.0)]);
-    assert!(plan.options[0].problem.as_ref().unwrap().ends_with("An instance needs 5 ACU, and a host has 4."));
+    let too_small = &plan.options[0];
+    assert!(too_small.problem.as_ref().unwrap().ends_with("An instance needs 5 ACU, and a host has 4."));
+    assert_eq!((too_small.at_maximum_hosts, too_small.at_maximum_monthly_cost), (None, None));
 }
 
 #[test]
@@ -112,7 +114,7 @@ fn a_few_large_instances_grow_in_proportion_leave_room_for_a_new_one_and_are_pac
     }
     let large = WhatIf { new_tenant: Some(NewTenant { instances: 1, acu: 230.0 }), ..WhatIf::default() };
     assert_eq!(of_sizes(&skewed, large)[1].recommended_hosts, Some(2));
-    assert_eq!(of_sizes(&[130.0; 6], large)[0].at_maximum_hosts, 6);
+    assert_eq!(of_sizes(&[130.0; 6], large)[0].at_maximum_hosts, Some(6));
 }
 
 #[test]

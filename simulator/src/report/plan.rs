@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use askama::Template;
 use tidepool_model::api::{ForecastDay, Plan, PlanForecast, PlanOption, Runway};
-use tidepool_model::{Span, Timestamp};
+use tidepool_model::{Span, Timestamp, counted};
 
 use super::charts::{self, Chart};
 use super::{Failure, in_words, percent};
@@ -46,7 +46,7 @@ fn date(time: Timestamp) -> String {
 }
 
 fn hosts(count: u32) -> String {
-    if count == 1 { "1 host".into() } else { format!("{count} hosts") }
+    counted(count, "host")
 }
 
 fn load(option: &PlanOption) -> &str {
@@ -87,14 +87,15 @@ pub fn plan_lines(plan: &Plan) -> Vec<(&'static str, String)> {
     let length = in_words(Duration::try_from_secs_f64(plan.replayed_seconds).unwrap_or_default());
     let mut lines = vec![
         ("recommended", answer(plan)),
-        ("replayed", format!("{} instance{} for {length}", plan.instances, if plan.instances == 1 { "" } else { "s" })),
+        ("replayed", format!("{} for {length}", counted(plan.instances, "instance"))),
     ];
     if let Some(best) = best(plan) {
         lines.push((
             "lower bound",
             format!("{}, for a peak of {} ACU", hosts(best.lower_bound_hosts), best.peak_demand_acu),
         ));
-        lines.push(("at maximum", format!("{}, with every instance at its maximum", hosts(best.at_maximum_hosts))));
+        let at_maximum = |count| ("at maximum", format!("{}, with every instance at its maximum", hosts(count)));
+        lines.extend(best.at_maximum_hosts.map(at_maximum));
     }
     lines.extend(plan.no_forecast.as_ref().map(|lack| ("forecast", format!("none: {lack}"))));
     if let Some(forecast) = &plan.forecast {
@@ -122,7 +123,7 @@ pub fn plan_rows(plan: &Plan) -> Vec<[String; 10]> {
             or_dash(option.serving_hosts),
             or_dash(option.recommended_hosts),
             or_dash(option.monthly_cost.map(money)),
-            option.at_maximum_hosts.to_string(),
+            or_dash(option.at_maximum_hosts),
             or_dash(option.at_maximum_monthly_cost.map(money)),
             percent(option.in_place_ratio),
         ]
@@ -167,14 +168,14 @@ struct Page<'a> {
 pub fn plan_html(plan: &Plan) -> Result<String, Failure> {
     let as_it_is = || plan.options.iter().filter(|option| option.what_if.is_none());
     let acu = |option: &PlanOption, hosts: u32| f64::from(hosts) * option.host_acu.as_f64();
-    let widest = as_it_is().map(|it| acu(it, it.at_maximum_hosts.max(it.recommended_hosts.unwrap_or_default())));
+    let widest = as_it_is().map(|it| acu(it, it.at_maximum_hosts.max(it.recommended_hosts).unwrap_or_default()));
     let widest = widest.fold(1.0, f64::max);
     let bars = |option| {
         let &PlanOption { lower_bound_hosts, recommended_hosts, at_maximum_hosts, .. } = option;
         let counts = [
             ("lower bound", Some(lower_bound_hosts)),
             ("recommended", recommended_hosts),
-            ("at maximum", Some(at_maximum_hosts)),
+            ("at maximum", at_maximum_hosts),
         ];
         let bar = |(name, hosts): (_, Option<u32>)| {
             Some((name, hosts?, (acu(option, hosts?) / widest * 850.0).round() / 10.0))

@@ -1,7 +1,7 @@
 //! What a simulation found.
 
 use askama::Template;
-use tidepool_model::Span;
+use tidepool_model::{Span, counted};
 
 use super::{Failure, charts};
 use crate::outcome::{Missed, Slice};
@@ -30,15 +30,26 @@ impl Summary {
         let moves = format!(", {:.0} GiB in all, {mean_move:.0} s each", self.migrated_gib);
         let mut lines = vec![
             ("policy", format!("{}{threshold}", self.policy)),
-            ("simulated", format!("{} instances on {} hosts for {}", self.instances, self.hosts, span(self.seconds))),
-            ("lower bound", format!("{} hosts, for a peak of {} ACU", self.lower_bound_hosts, self.peak_demand_acu)),
+            (
+                "simulated",
+                format!(
+                    "{} on {} for {}",
+                    counted(self.instances, "instance"),
+                    counted(self.hosts, "host"),
+                    span(self.seconds)
+                ),
+            ),
+            (
+                "lower bound",
+                format!("{}, for a peak of {} ACU", counted(self.lower_bound_hosts, "host"), self.peak_demand_acu),
+            ),
             (
                 "sized",
                 only_if(
                     self.hosts_added + self.hosts_returned > 0,
                     format!(
-                        "{} hosts added and {} returned: {:.0} host-hours, {:.2} times the hourly lower bound",
-                        self.hosts_added,
+                        "{} added and {} returned: {:.0} host-hours, {:.2} times the hourly lower bound",
+                        counted(self.hosts_added, "host"),
                         self.hosts_returned,
                         self.host_hours,
                         self.host_hours / self.lower_bound_host_hours
@@ -50,11 +61,17 @@ impl Summary {
             ("unserved", format!("{:.4}% of demand", self.unserved_ratio * 100.0)),
             ("billed", format!("{:.3} times demand", self.billed_ratio)),
             ("migrations", format!("{}{}", self.migrations, only_if(self.migrations > 0, moves))),
-            ("cancelled", only_if(cancelled > 0, format!("{cancelled} migrations"))),
-            ("restarts", only_if(self.restarts > 0, format!("{} instances lost their host", self.restarts))),
+            ("cancelled", only_if(cancelled > 0, counted(cancelled, "migration"))),
+            (
+                "restarts",
+                only_if(self.restarts > 0, format!("{} whose host was lost", counted(self.restarts, "instance"))),
+            ),
             (
                 "pending",
-                only_if(self.pending_at_end > 0, format!("{} instances end with no host", self.pending_at_end)),
+                only_if(
+                    self.pending_at_end > 0,
+                    format!("{} with no host at the end", counted(self.pending_at_end, "instance")),
+                ),
             ),
             (
                 "saturated",
@@ -66,7 +83,10 @@ impl Summary {
         ];
         lines.extend(self.drains.iter().map(|drain| match drain.seconds {
             Some(seconds) => ("drain", format!("{} is empty after {}", drain.host, span(seconds))),
-            None => ("drain", format!("{} was not emptied: {} instances stayed", drain.host, drain.instances_left)),
+            None => (
+                "drain",
+                format!("{} was not emptied: {} stayed", drain.host, counted(drain.instances_left, "instance")),
+            ),
         }));
         let bands = self.harvest.iter().flat_map(|it| [("batch", it.batch), ("best-effort", it.best_effort)]);
         lines.extend(bands.map(|(band, it)| {
@@ -74,7 +94,12 @@ impl Summary {
             let losses = format!("{lost:.0} more were lost in {} evictions", it.evictions);
             (band, format!("{harvested:.0} ACU-hours harvested, of {lendable:.0} lendable; {losses}"))
         }));
-        let read = format!("{} series and {} samples in {} files", trace.series, trace.samples, trace.files);
+        let read = format!(
+            "{} series and {} in {}",
+            trace.series,
+            counted(trace.samples, "sample"),
+            counted(trace.files, "file")
+        );
         let mended = format!("{} repeats, {} gaps, {} empty values", trace.repeats, trace.gaps, trace.empty_values);
         lines.extend([("trace", read), ("mended", mended)].map(|(name, text)| (name, only_if(trace.files > 0, text))));
         lines.push(("skipped", trace.skipped.join(", ")));

@@ -96,11 +96,11 @@ function forecast({ past_acu, days, fleet, method, backtests }) {
 
 /** @type {(options: Api["PlanOption"][]) => View} */
 function options(options) {
-  const most = Math.max(...options.map((it) => Math.max(it.at_maximum_hosts, it.recommended_hosts ?? 0)));
+  const most = Math.max(...options.map((it) => Math.max(it.at_maximum_hosts ?? 0, it.recommended_hosts ?? 0)));
   const hosts = (/** @type {number} */ hosts) => meter(hosts / most, number(hosts));
   const cost = (/** @type {Api["PlanOption"]} */ { monthly_cost: cost, at_maximum_monthly_cost: atMaximum }) => [
     cost == null ? "–" : number(Math.round(cost)),
-    h("small.muted.above", {}, `${number(Math.round(atMaximum ?? 0))} at maximum`),
+    atMaximum != null && h("small.muted.above", {}, `${number(Math.round(atMaximum))} at maximum`),
   ];
   return table(options, {
     Load: (it) => h("strong", {}, capitalised(it.what_if ?? "as it is")),
@@ -108,8 +108,8 @@ function options(options) {
     "Peak demand": (it) => acu(it.peak_demand_acu),
     "Hosts needed": (it) =>
       it.recommended_hosts == null ? sentence(it.problem ?? "none") : hosts(it.recommended_hosts),
-    "With all at maximum": (it) => hosts(it.at_maximum_hosts),
-    ...(options[0]?.at_maximum_monthly_cost != null && { "A month, at your price": cost }),
+    "With all at maximum": (it) => (it.at_maximum_hosts == null ? "–" : hosts(it.at_maximum_hosts)),
+    ...(options.some((it) => it.at_maximum_monthly_cost != null) && { "A month, at your price": cost }),
     "Grown in place": (it) => finePercent(it.in_place_ratio),
   });
 }
