@@ -74,7 +74,14 @@ impl Deref for Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        humantime::format_duration(self.0).fmt(f)
+        // Left to itself, humantime writes "2days", and counts in months of 30.44 days.
+        let days = self.0.as_secs() / 86_400;
+        let rest = humantime::format_duration(self.0 - Duration::from_secs(days * 86_400));
+        match days {
+            0 => rest.fmt(f),
+            _ if rest.get_ref().is_zero() => write!(f, "{days}d"),
+            _ => write!(f, "{days}d {rest}"),
+        }
     }
 }
 
@@ -106,3 +113,15 @@ macro_rules! sent_as_text {
 
 sent_as_text!(Timestamp, "expected a time such as \"2026-01-31T09:00:00Z\"");
 sent_as_text!(Span, "expected a duration with its unit, such as \"15s\"");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_span_is_written_as_people_type_it() {
+        for text in ["0s", "1m 30s", "1d", "400d", "2d 3h 500ms"] {
+            assert_eq!(text.parse::<Span>().unwrap().to_string(), text);
+        }
+    }
+}

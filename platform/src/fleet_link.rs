@@ -158,6 +158,7 @@ impl FleetLink {
         });
         if std::mem::replace(&mut *lock(&self.trouble), trouble) != trouble {
             match &outcome {
+                Err(error @ LinkError::Refused(_)) => tracing::warn!("{error}"),
                 Err(error) => tracing::warn!("{error}; carrying on without it"),
                 Ok(_) => {
                     tracing::info!("the fleet manager answers again");

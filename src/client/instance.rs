@@ -167,7 +167,7 @@ fn explain(explanation: Explanation) -> Result<()> {
                 )
             })),
         ),
-        ("not paused", why_not_paused),
+        ("pausing", why_not_paused),
         ("pending", or_blank(why_pending)),
         ("host", or_blank(why_this_host)),
     ];
@@ -187,7 +187,7 @@ pub fn show_decision(Decision { instances, destinations, .. }: &Decision) -> Res
             [ids, format!("ruled out: {}", rule.meaning)]
         });
         output::line("")?;
-        output::table([title, "RESULT"], ranked.chain(filtered))?;
+        output::table([title, "RESULT (BEST FIRST: BY PREFERENCE, THEN BY RANK)"], ranked.chain(filtered))?;
     }
     Ok(())
 }

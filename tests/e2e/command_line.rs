@@ -61,7 +61,7 @@ fn each_route_has_a_command() {
         ("audit", "/v1/tokens"),
         ("leader", "127.0.0.1:"),
         ("metrics", "tidepool_host_heat"),
-        ("doctor", "its 2 hosts report"),
+        ("doctor", "all of its hosts (2)"),
         ("snapshot", &shop.instance),
         ("openapi", "/v1/clusters"),
     ];
@@ -95,6 +95,7 @@ fn up_refuses_bad_input_and_creates_nothing() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let listen = format!("--listen {}", taken.local_addr().unwrap());
     let cases = [
+        ("--set fleet.hot_threshold=2", "configuration: fleet.hot_threshold must be 0.1 to 1, not 2\n"),
         ("--set scaling.shrink_afterr=5s", "did you mean `scaling.shrink_after`?"),
         ("--set scaling.shrink_after=5", "a duration with its unit"),
         ("--set engines.mariadb=/nowhere/mariadbd", "cannot find the MariaDB server /nowhere/mariadbd"),

@@ -190,5 +190,10 @@ pub async fn get_suggestion(manager: Shared, caller: Caller, Named(name): Named)
     let steps = Steps::over((cluster.created_at.max(now - *manager.settings.retention.demand), now), SUGGESTION_STEPS);
     let Records { mut db, meter, unstored, _turn } = Records::of(&manager, &cluster).await?;
     let instances = history::read(&mut db, &meter, steps, &unstored).await?;
-    Ok(Json(suggestion::suggest(&instances, steps.length, cluster.range)))
+    let mut suggestion = suggestion::suggest(&instances, steps.length, cluster.range);
+    let largest = manager.control().state.hosts.iter().map(|host| host.facts.size).max();
+    if let Some(size) = largest.filter(|size| *size < suggestion.max_acu) {
+        suggestion.why_this_maximum += &format!(" No host holds more than {size} ACU, so it cannot grow past that.");
+    }
+    Ok(Json(suggestion))
 }

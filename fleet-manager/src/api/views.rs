@@ -181,7 +181,9 @@ fn state(control: &Control, member: &Member, report: Option<&InstanceReport>) ->
         }
         let refusal = member.placements.first().and_then(|asked| control.observed.answer(asked)?.problem.clone());
         let reason = refusal.or_else(|| control.verdicts.pending.get(&member.instance.id).map(|it| it.reason.clone()));
-        let usual = if member.is_writer() { "it is being placed" } else { "it is placed once the writer has its data" };
+        let mut family = control.state.clusters.members_of(&member.cluster.id);
+        let is_founded = member.is_writer() || family.any(|it| it.instance.has_data);
+        let usual = if is_founded { "it is being placed" } else { "it is placed once the writer has its data" };
         return (InstanceState::Pending, reason.or(Some(usual.into())));
     };
     let problem = report.and_then(|report| report.problem.clone());

@@ -11,7 +11,7 @@ pub enum SettingsError {
     #[error("{source_name}: {problem}")]
     Unreadable { source_name: String, problem: String },
     #[error("configuration: {0}")]
-    OutOfRange(#[from] FieldError),
+    OutOfRange(FieldError),
 }
 
 /// Sources of settings, each overriding those before it key by key.
@@ -58,7 +58,7 @@ impl Layers {
 
     pub fn settings(&self) -> Result<Settings, SettingsError> {
         let settings = parse("configuration", self.0.clone())?;
-        settings.check()?;
+        settings.check().map_err(SettingsError::OutOfRange)?;
         Ok(settings)
     }
 
@@ -95,7 +95,7 @@ fn suggestion(unknown: &str) -> String {
         keys.map(move |key| format!("{table}.{key}")).chain([table.clone()])
     });
     keys.map(|key| (strsim::damerau_levenshtein(unknown, &key), key))
-        .filter(|(distance, _)| *distance <= 3)
+        .filter(|(distance, _)| *distance <= (unknown.len() / 3).min(3))
         .min()
         .map(|(_, key)| format!("; did you mean `{key}`?"))
         .unwrap_or_default()
@@ -139,6 +139,11 @@ mod tests {
         let mut reread = Layers::default();
         reread.file("merged", &layers.to_toml()).unwrap();
         assert_eq!(reread.settings().unwrap(), settings);
+    }
+
+    #[test]
+    fn only_a_near_key_is_suggested() {
+        assert_eq!(["foo", "acus"].map(suggestion), ["", "; did you mean `acu`?"]);
     }
 
     #[test]
