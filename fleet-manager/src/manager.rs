@@ -12,7 +12,7 @@ use tidepool_model::settings::Settings;
 use tidepool_model::{ClusterId, HostId, Timestamp};
 use tidepool_platform::{lock, now};
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use crate::api::Limits;
 use crate::backups::Backups;
@@ -24,6 +24,7 @@ use crate::store::{Db, Result, batch, lease};
 
 /// Changes that come closer together than this share a transaction.
 const BETWEEN_BATCHES: Duration = Duration::from_millis(4);
+const BETWEEN_CHECKPOINTS: Duration = Duration::from_millis(400);
 /// The reconcilers and the hosts' journals wait for the store once the state is this many changes ahead of it.
 pub const LONGEST_BACKLOG: usize = 20_000;
 
@@ -220,6 +221,17 @@ impl Manager {
                 return;
             }
             sleep_until(next.into()).await;
+        }
+    }
+
+    /// The commit that fills SQLite's log must empty it, and every change and history waits for that. This leaves it little to do.
+    pub async fn keep_checkpointing(self: Arc<Self>) {
+        let mut stored = self.stored.subscribe();
+        while !self.replica.store.is_shared && stored.changed().await.is_ok() {
+            sleep(BETWEEN_CHECKPOINTS).await;
+            if let Err(error) = self.replica.store.checkpoint().await {
+                tracing::warn!(%error, "cannot checkpoint the store");
+            }
         }
     }
 

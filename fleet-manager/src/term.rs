@@ -118,6 +118,7 @@ pub async fn serve(manager: &Arc<Manager>) {
     loops.spawn(backups::run(manager.clone()));
     loops.spawn(sizing::run(manager.clone()));
     loops.spawn(keep_harvesting(manager.clone()));
+    chores.spawn(manager.clone().keep_checkpointing());
     chores.spawn(recall(manager.clone()));
     tokio::select! {
         () = manager.ended() => {}

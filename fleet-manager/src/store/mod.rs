@@ -149,6 +149,11 @@ impl Store {
         self.writing.begin().await
     }
 
+    /// Copies SQLite's log into its file, while writes go on.
+    pub async fn checkpoint(&self) -> Result<()> {
+        sqlx::raw_sql("PRAGMA wal_checkpoint(PASSIVE)").execute(&self.pool).await.map(drop)
+    }
+
     pub async fn close(&self) {
         self.writing.close().await;
         self.pool.close().await;
