@@ -157,8 +157,11 @@ fn a_crashing_engine_is_restarted_with_back_off_and_loses_no_commit() {
 fn an_agent_does_not_start_an_engine_on_a_volume_of_a_later_epoch() {
     let fleet = Fleet::start("--hosts 1 --host-acu 4");
     let shop = fleet.api.running("shop", 1.0, 1.0);
+    // An agent that noticed first would end the engine itself.
+    fleet.begin_outage("host-agent host-1");
     std::fs::write(fleet.volume(&shop).join("owner.json"), r#"{"format":1,"epoch":7,"host":"elsewhere"}"#).unwrap();
     fleet.engine(&shop).kill();
+    fleet.end_outage();
 
     let refusing = |instance: &Value| instance["reason"].to_string().contains("belongs to elsewhere in epoch 7");
     fleet.api.wait_for_instance(&shop, "the refusal", refusing);
