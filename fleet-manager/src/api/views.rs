@@ -181,8 +181,7 @@ fn state(control: &Control, member: &Member, report: Option<&InstanceReport>) ->
         }
         let refusal = member.placements.first().and_then(|asked| control.observed.answer(asked)?.problem.clone());
         let reason = refusal.or_else(|| control.verdicts.pending.get(&member.instance.id).map(|it| it.reason.clone()));
-        let mut family = control.state.clusters.members_of(&member.cluster.id);
-        let is_founded = member.is_writer() || family.any(|it| it.instance.has_data);
+        let is_founded = control.state.clusters.is_founded(member);
         let usual = if is_founded { "it is being placed" } else { "it is placed once the writer has its data" };
         return (InstanceState::Pending, reason.or(Some(usual.into())));
     };

@@ -157,7 +157,7 @@ fn attend_to(control: &mut Control, id: &ClusterId) {
         cluster::advance(control, id, &members);
     }
     if control.state.mark() == mark {
-        members.iter().for_each(|member| placement::find_host(control, member, &members));
+        members.iter().for_each(|member| placement::find_host(control, member));
     }
     if !members.iter().all(|member| is_settled(control, member)) {
         control.agenda.unsettled.insert(id.clone());

@@ -19,11 +19,9 @@ const REFUSAL_STANDS: Duration = Duration::from_secs(1);
 const DOWN_COUNTS_AGAIN: Duration = Duration::from_secs(10);
 const STRANDED: &str = "its volume is on a host that is draining, and must first be copied to another";
 
-/// For one that has none, or cannot start on the one that it has. `family` is its cluster's instances.
-pub(super) fn find_host(control: &mut Control, member: &Member, family: &[Arc<Member>]) {
-    // A reader is seeded from its writer.
-    let is_founded = member.is_writer() || family.iter().any(|it| it.instance.has_data);
-    if member.is_live() && member.placements.is_empty() && is_founded {
+/// For one that has none, or cannot start on the one that it has.
+pub(super) fn find_host(control: &mut Control, member: &Member) {
+    if member.is_live() && member.placements.is_empty() && control.state.clusters.is_founded(member) {
         return place(control, member);
     }
     control.verdicts.pending.remove(&member.instance.id);

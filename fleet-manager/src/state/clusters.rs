@@ -96,6 +96,11 @@ impl Clusters {
         self.families.get(id).into_iter().flat_map(|family| &family.instances).map(|id| &self.members[id])
     }
 
+    /// Whether it can be given a host. A reader is seeded from its writer.
+    pub fn is_founded(&self, member: &Member) -> bool {
+        member.is_writer() || self.members_of(&member.cluster.id).any(|it| it.instance.has_data)
+    }
+
     pub fn writer_of(&self, id: &ClusterId) -> Option<&Arc<Member>> {
         self.member(&self.get(id)?.writer)
     }
