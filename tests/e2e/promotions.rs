@@ -1,5 +1,7 @@
 //! A reader becomes the writer: by a switchover, or because the writer is lost.
 
+use std::fs::{self, File};
+
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
@@ -194,6 +196,42 @@ fn on_mariadb_an_acknowledgement_that_is_lost_holds_up_no_commit() {
     until("the commit to complete", || shop.try_connect()?.try_one("SELECT COUNT(*) FROM kept"), |it| *it == Ok(1u8))
         .unwrap();
     assert_eq!(fleet.api.events(&shop, "synchronous_relaxed"), [] as [Value; 0]);
+}
+
+#[test]
+fn on_mariadb_half_a_transaction_at_the_end_of_the_log_holds_up_no_commit() {
+    const TORN_ROW: u64 = 20_000;
+    let fleet = Fleet::roomy("--hosts 2 --host-acu 4");
+    let shop = fleet.api.running_with("shop", MariaDb, json!({"readers": 1, "synchronous": true}));
+    let (reader, mut observer) = (fleet.api.wait_for_readers(&shop).remove(0), shop.connect());
+    fleet.api.wait_for_cluster(&shop, "replication to be synchronous", |it| it["pending_changes"] == json!([]));
+    observer.run("CREATE TABLE kept (id INT, body TEXT)");
+    let files = fs::read_dir(fleet.volume(&shop).join("data")).unwrap().map(|entry| entry.unwrap().path());
+    let log = files.filter(|path| path.to_string_lossy().contains("/binlog.0")).max().unwrap();
+    let (log, engines) = (File::options().write(true).open(log).unwrap(), [&shop, &reader].map(|it| fleet.engine(it)));
+    let length = || log.metadata().unwrap().len();
+
+    // Neither commit is acknowledged. The reader misses the first, and so has to read up to the second.
+    let (_stopped, before) = (Frozen::new(&engines[1..]), length());
+    std::thread::scope(|scope| {
+        scope.spawn(|| shop.connect().try_run("INSERT INTO kept VALUES (1, '')").unwrap_err());
+        eventually("the commit to wait", || observer.counter("Rpl_semi_sync_master_wait_sessions") == 1);
+        let insert = format!("INSERT INTO kept VALUES (2, REPEAT('x', {TORN_ROW}))");
+        scope.spawn(move || observer.try_run(&insert).unwrap_err());
+        until("the second to be logged", length, |length| *length > before + TORN_ROW);
+        let _no_restart = Frozen::new(&[fleet.instance_manager(&shop)]);
+        engines.into_iter().for_each(|engine| engine.signal(Signal::SIGKILL));
+        log.set_len(before + TORN_ROW / 2).unwrap();
+    });
+
+    until("a commit", || shop.try_connect()?.try_run("INSERT INTO kept VALUES (3, '')"), Result::is_ok).unwrap();
+    let endpoint = fleet.api.reader_endpoint(&shop);
+    let rows = || {
+        let mut session = endpoint.try_connect()?;
+        Ok::<_, String>((session.is_reader()?, session.try_all::<u8>("SELECT DISTINCT id FROM kept ORDER BY id")?))
+    };
+    until("the reader to have the whole commits", rows, |it| *it == Ok((true, vec![1, 3]))).unwrap();
+    assert_eq!(fleet.api.events(&shop, "reader_stale"), [] as [Value; 0]);
 }
 
 fn promote_by_hand(engine: EngineKind) {

@@ -1,6 +1,5 @@
 //! MariaDB as a writer or a reader: row-based replication by GTID, semi-synchronous if the charter says so.
 
-use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::{fs, io};
 
@@ -10,6 +9,7 @@ use tidepool_model::Bytes;
 use tidepool_model::protocol::charter::{Account, Charter, Duty, Progress};
 use tidepool_platform::{lock, stored};
 
+use super::binlog;
 use super::session::AdminSession;
 use crate::board::Terms;
 use crate::engine::{DATA_DIR, Session, Upheaval, max_connections};
@@ -246,19 +246,8 @@ impl AdminSession<'_> {
         Ok(())
     }
 
-    /// Oldest first. `SHOW BINARY LOGS` would queue behind commits that wait for a reader, which may be for ever.
-    fn log_files(&self) -> io::Result<Vec<(String, u64)>> {
-        let file = |entry: io::Result<fs::DirEntry>| {
-            let entry = entry.ok()?;
-            let name = entry.file_name().into_string().ok()?;
-            Some((name.strip_prefix("binlog.")?.parse::<u64>().ok()?, (name, entry.metadata().ok()?.len())))
-        };
-        let files: BTreeMap<_, _> = fs::read_dir(self.board.plan.volume.join(DATA_DIR))?.filter_map(file).collect();
-        Ok(files.into_values().collect())
-    }
-
     fn purge_log(&mut self, kept: Bytes) -> io::Result<()> {
-        let files = self.log_files()?;
+        let files = binlog::files(&self.board.plan.volume.join(DATA_DIR))?;
         let mut total = 0;
         let oldest_needed = files.iter().rposition(|(_, size)| {
             total += size;

@@ -1,5 +1,6 @@
 //! MariaDB, unmodified. Its elastic cache is InnoDB's buffer pool.
 
+mod binlog;
 mod duty;
 mod install;
 mod locate;
@@ -12,7 +13,7 @@ use std::io::{self, Read, Write};
 pub(super) use locate::locate;
 use tidepool_model::Bytes;
 use tidepool_platform::process::Signal;
-use tidepool_platform::secret;
+use tidepool_platform::{Doing, secret};
 
 use super::{DATA_DIR, Engine, MOST_CONNECTIONS, SCRATCH_DIR, Session, max_connections, path_option};
 use crate::board::{Board, Terms};
@@ -64,6 +65,7 @@ impl Engine for MariaDb<'_> {
 
     fn before_start(&self, terms: &Terms, port: u16, cache: Bytes) -> io::Result<Vec<OsString>> {
         let plan = &self.0.plan;
+        binlog::cut_unfinished(&plan.volume.join(DATA_DIR)).doing("check the end of the binary log")?;
         let mut arguments = vec![
             "--no-defaults".into(),
             path_option("--datadir=", &plan.volume.join(DATA_DIR)),
