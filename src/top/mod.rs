@@ -12,7 +12,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::Duration;
 
 use anyhow::Result;
-use ratatui::crossterm::event::{self, Event};
+use crossterm::event::{self, Event};
 use tidepool_model::{HostId, Span};
 
 use self::feed::Update;

@@ -3,12 +3,12 @@
 use std::io::{self, Stdout, stdout};
 use std::mem::ManuallyDrop;
 
-use nix::sys::signal::{Signal, raise};
-use ratatui::backend::CrosstermBackend;
-use ratatui::crossterm::terminal::{
+use crossterm::terminal::{
     Clear, ClearType, EnterAlternateScreen, LeaveAlternateScreen, disable_raw_mode, enable_raw_mode,
 };
-use ratatui::crossterm::{cursor, execute};
+use crossterm::{cursor, execute};
+use nix::sys::signal::{Signal, raise};
+use ratatui::backend::CrosstermBackend;
 use ratatui::{Frame, Terminal};
 
 /// Ratatui's own ways of restoring print their failures, and so panic once the terminal has hung up.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::pty::Terminal;
 use crate::support::*;
 
+const UP: &str = "\x1b[A";
 const DOWN: &str = "\x1b[B";
 const END: &str = "\x1b[F";
 
@@ -134,6 +135,12 @@ fn top_reads_one_hosts_instances_of_five_thousand_and_the_servers_text_stays_tex
     top.wait_for(&["instances on h4999", "-5000 of 5000", "idle"]);
     let asked: Vec<_> = targets.try_iter().collect();
     assert!(asked.len() == 5 && asked[2].contains("host=h4321") && asked[4].contains("host=h4999"), "{asked:?}");
+    // No key is missed for coming together with a resize.
+    for host in (4970..4999).rev() {
+        top.pid().signal(Signal::SIGWINCH);
+        top.press(UP);
+        top.wait_for(&[&format!("instances on h{host}")]);
+    }
 
     let printed = output_of(&mut command);
     assert!(!printed.contains(|letter: char| letter.is_control() && letter != '\n'), "{printed:?}");
