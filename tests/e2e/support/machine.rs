@@ -6,6 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use procfs::process::Process;
@@ -13,6 +14,7 @@ use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 use tidepool_cgroups::Group;
 use tidepool_model::Bytes;
+use tidepool_model::settings::Settings;
 use tidepool_platform::process::{ProcessIdentity, is_root};
 
 pub const NOBODY: u32 = 65_534;
@@ -194,16 +196,21 @@ impl Daemon {
     }
 
     pub fn end(&mut self, signal: Signal) -> ExitStatus {
+        self.end_within(super::deadline(), signal)
+    }
+
+    fn end_within(&mut self, limit: Duration, signal: Signal) -> ExitStatus {
         if !self.has_ended() {
             self.pid().signal(signal);
             self.pid().signal(Signal::SIGCONT);
         }
-        super::until("a process to stop", || self.child.try_wait().unwrap(), Option::is_some).unwrap()
+        super::within(limit, "a process to stop", || self.child.try_wait().unwrap(), Option::is_some).unwrap()
     }
 }
 
 impl Drop for Daemon {
     fn drop(&mut self) {
-        self.end(self.stop_with);
+        // MariaDB can hang as it stops, and a fleet waits this long before it kills it.
+        self.end_within(super::deadline() + *Settings::default().moves.stop_deadline, self.stop_with);
     }
 }
