@@ -54,7 +54,6 @@ struct Arguments {
 fn main() -> Result<()> {
     let Arguments { trace, series, parts, scenarios, seed, .. } = Arguments::parse();
     let path = || trace.as_deref().context("this needs a trace: make bench-fleet TRACE=PATH");
-    // First, since a child's peak memory counts that of the process it was forked from.
     if parts.contains(&Part::Plan) {
         speed::measure_plans(path()?)?;
     }

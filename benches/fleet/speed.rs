@@ -1,36 +1,54 @@
 //! The time and memory of the commands themselves, reading included.
 
 use std::path::Path;
-use std::time::Instant;
+use std::process::Stdio;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use nix::sys::resource::{UsageWho, getrusage};
+use procfs::process::Process;
 
 use crate::print_table;
 use crate::support::tidepool;
 
-/// What it prints, and the seconds that it takes.
-fn timed(words: &str, trace: &Path) -> Result<(serde_json::Value, f64)> {
-    let began = Instant::now();
-    let output = tidepool(words).arg("--trace").arg(trace).output()?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok((serde_json::from_slice(&output.stdout)?, began.elapsed().as_secs_f64()))
+struct Measured {
+    answer: serde_json::Value,
+    seconds: f64,
+    peak_mib: u64,
 }
 
-fn peak_memory() -> Result<String> {
-    Ok(format!("{} MiB", getrusage(UsageWho::RUSAGE_CHILDREN)?.max_rss() / 1024))
+fn run(words: &str, trace: &Path) -> Result<Measured> {
+    let began = Instant::now();
+    let child = tidepool(words).arg("--trace").arg(trace).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    let process = Process::new(child.id().try_into()?)?;
+    thread::scope(|scope| {
+        let ended = scope.spawn(|| child.wait_with_output().map(|output| (output, began.elapsed().as_secs_f64())));
+        let peak_mib = peak_mib_until_exit(&process);
+        let (output, seconds) = ended.join().expect("waiting does not panic")?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Ok(Measured { answer: serde_json::from_slice(&output.stdout)?, seconds, peak_mib })
+    })
+}
+
+/// `getrusage` would give the largest of all children so far, and count the memory that they were forked with.
+fn peak_mib_until_exit(process: &Process) -> u64 {
+    let mut peak_kib = 0;
+    while let Some(so_far) = process.status().ok().and_then(|status| status.vmhwm) {
+        peak_kib = so_far;
+        thread::sleep(Duration::from_millis(10));
+    }
+    peak_kib / 1024
 }
 
 pub fn measure(trace: &Path) -> Result<()> {
     let (mut rows, mut first) = (Vec::new(), None);
-    // The smaller first, since the peak is that of any child so far.
     for times in [1, 10] {
         let flags = format!("simulate --json --days 7 --shift 3d --copies {} --hosts {}", 8 * times, 49 * times);
-        let (summary, seconds) = timed(&flags, trace)?;
+        let Measured { answer, seconds, peak_mib } = run(&flags, trace)?;
         rows.push(vec![
-            format!("{} on {}", summary["instances"], summary["hosts"]),
+            format!("{} on {}", answer["instances"], answer["hosts"]),
             format!("{seconds:.1} s"),
-            peak_memory()?,
+            format!("{peak_mib} MiB"),
             format!("{:.1}x", seconds / *first.get_or_insert(seconds)),
         ]);
     }
@@ -46,14 +64,15 @@ pub fn measure_plans(trace: &Path) -> Result<()> {
     for (name, words) in
         [("simulate", "simulate --hosts 49"), ("plan", "plan"), ("three shapes, four what-ifs", everything)]
     {
-        let (answer, seconds) = timed(&format!("{words} --json --days 7 --copies 8 --shift 3d"), trace)?;
+        let Measured { answer, seconds, peak_mib } =
+            run(&format!("{words} --json --days 7 --copies 8 --shift 3d"), trace)?;
         let serving = answer["options"].as_array().into_iter().flatten().map(|it| it["serving_hosts"].to_string());
         let ratio = format!("{:.1}x", seconds / *first.get_or_insert(seconds));
         rows.push(vec![
             name.into(),
             format!("{seconds:.0} s"),
             ratio,
-            peak_memory()?,
+            format!("{peak_mib} MiB"),
             serving.collect::<Vec<_>>().join(" "),
         ]);
     }
