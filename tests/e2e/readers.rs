@@ -5,8 +5,12 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use mysql::{Conn, OptsBuilder};
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use tidepool_model::Bytes;
+use tidepool_platform::secret;
+use tidepool_platform::state_dir::with_short_path;
 
 use crate::support::*;
 
@@ -149,4 +153,33 @@ fn on_postgres_a_stopped_reader_cannot_fill_the_writers_disk_and_is_seeded_again
 #[ignore = "a long matrix"]
 fn on_mariadb_a_stopped_reader_cannot_fill_the_writers_disk_and_is_seeded_again() {
     fall_far_behind(MariaDb);
+}
+
+fn mariadb_administrator(volume: &Path) -> Session {
+    let password = secret::read(&volume.join("admin.secret")).unwrap();
+    let options = OptsBuilder::new().user(Some("tidepool_admin")).pass(Some(password));
+    let connect = |socket: &Path| Ok(Conn::new(options.socket(socket.to_str())).unwrap());
+    Session::MariaDb(with_short_path(&volume.join("scratch"), "engine.sock", connect).unwrap())
+}
+
+#[test]
+fn on_mariadb_a_reader_that_crashes_between_a_change_of_schema_and_noting_it_is_not_seeded_again() {
+    let fleet = Fleet::roomy("--hosts 2 --host-acu 4");
+    let shop = fleet.api.running_with("shop", MariaDb, json!({"readers": 1}));
+    let reader = fleet.api.wait_for_readers(&shop).remove(0);
+    let mut administrator = mariadb_administrator(&fleet.volume(&reader));
+    administrator.run("LOCK TABLES mysql.gtid_slave_pos WRITE");
+    shop.connect().run("CREATE TABLE kept (id INT)");
+    let positions = || administrator.one::<(String, String)>("SELECT @@gtid_binlog_pos, @@gtid_slave_pos");
+    until("the change to be logged and not noted", positions, |(logged, noted)| logged != noted);
+    fleet.engine(&reader).signal(Signal::SIGKILL);
+
+    shop.connect().run("INSERT INTO kept VALUES (1)");
+    let endpoint = fleet.api.reader_endpoint(&shop);
+    let rows = || {
+        let mut session = endpoint.try_connect()?;
+        Ok::<_, String>((session.is_reader()?, session.try_all::<u8>("SELECT id FROM kept")?))
+    };
+    until("the reader to have the row", rows, |it| *it == Ok((true, vec![1]))).unwrap();
+    assert_eq!(fleet.api.events(&shop, "reader_stale"), [] as [Value; 0]);
 }

@@ -65,6 +65,10 @@ impl Replication {
     fn is_applying(&self) -> bool {
         self.get("Slave_SQL_Running") == "Yes"
     }
+
+    fn is_stopped(&self) -> bool {
+        self.get("Slave_IO_Running") == "No" && !self.is_applying()
+    }
 }
 
 impl AdminSession<'_> {
@@ -127,6 +131,9 @@ impl AdminSession<'_> {
         }
         self.require_tls(charter)?;
         let replication = self.replication()?;
+        if replication.is_stopped() {
+            self.count_logged_commit()?;
+        }
         match charter.duty {
             Duty::Write => {
                 if replication.0.is_some() {
@@ -186,6 +193,15 @@ impl AdminSession<'_> {
             self.execute(&format!("SET GLOBAL gtid_binlog_state = '{gtid}'"))?;
             self.execute(&format!("SET GLOBAL gtid_slave_pos = '{gtid}'"))?;
             stored::remove(&path).and_then(|()| stored::sync_parent(&path))?;
+        }
+        Ok(())
+    }
+
+    /// A change of schema is logged first, and noted as applied afterwards. A crash between would have it applied twice.
+    fn count_logged_commit(&mut self) -> io::Result<()> {
+        let is_writers = "SELECT @@gtid_binlog_pos NOT LIKE CONCAT('%-', @@server_id, '-%')";
+        if self.last_number("gtid_binlog_pos")? > self.last_number("gtid_slave_pos")? && self.number(is_writers)? == 1 {
+            self.execute("SET GLOBAL gtid_slave_pos = @@gtid_binlog_pos")?;
         }
         Ok(())
     }
@@ -273,9 +289,7 @@ impl AdminSession<'_> {
 
     /// With both threads stopped, a start discards what was received. That must be known as a loss, as after a restart.
     fn would_discard_commits(&mut self, status: &Replication) -> io::Result<bool> {
-        Ok(status.get("Slave_IO_Running") == "No"
-            && !status.is_applying()
-            && status.received() > self.last_number("gtid_slave_pos")?)
+        Ok(status.is_stopped() && status.received() > self.last_number("gtid_slave_pos")?)
     }
 
     fn progress(&mut self, duty: Duty, status: &Replication) -> io::Result<Result<Progress, Upheaval>> {
