@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::thread::sleep;
+use std::time::Duration;
 
 use rand::{random_bool, random_range};
 use serde_json::json;
@@ -25,8 +27,14 @@ fn sized_by_memory_alone() -> Fleet {
 fn cold_table(fleet: &Fleet) -> Database {
     let shop = fleet.api.running("shop", 0.5, 8.0);
     shop.fill(Bytes::mib(600));
+    wait_until_idle(fleet, &shop);
     fleet.api.wait_for_capacity(&shop, 0.5);
     shop
+}
+
+/// Reports lag, and this shows that the latest is from after a load that lasted some seconds.
+fn wait_until_idle(fleet: &Fleet, database: &Database) {
+    until("it to be idle", || fleet.api.explain(database), |it| it["sizing"]["working_set_bytes"] == 0);
 }
 
 fn row_in(mib: Range<u64>) -> u64 {
@@ -86,8 +94,12 @@ fn a_scan_is_not_a_working_set() {
     let read_before = session.counter("Innodb_pages_read");
     session.run(Load::READ);
     assert!(session.counter("Innodb_pages_read") - read_before > 400 * PAGES_PER_MIB);
-    let pool = session.buffer_pool();
-    assert!(pool < Bytes::mib(256), "{pool}");
+    // Its last pages were still cached, and the manager judges that a sample or two later.
+    for _ in 0..10 {
+        let pool = session.buffer_pool();
+        assert!(pool < Bytes::mib(256), "{pool}");
+        sleep(Duration::from_millis(100));
+    }
 }
 
 #[test]

@@ -48,7 +48,7 @@ pub struct KernelSample {
     pub disk: Bytes,
 }
 
-/// What the engine says of itself. `requested`, `reused`, `missed` and `network` count up from its start.
+/// What the engine says of itself. `requested`, `reused`, `missed`, `read_ahead` and `network` count up from its start.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EngineSample {
     /// The cache's size.
@@ -61,8 +61,10 @@ pub struct EngineSample {
     pub requested: Bytes,
     /// Pages that were used again while in the tail.
     pub reused: Bytes,
-    /// Pages read on demand. Read-ahead, which serves scans, is not among them.
+    /// Pages read on demand.
     pub missed: Bytes,
+    /// Pages read before they were asked for, which is how scans are served.
+    pub read_ahead: Bytes,
     pub network: Bytes,
     pub connections: u32,
     /// It is loading the pages that were hot at its last stop.

@@ -24,6 +24,10 @@ const FASTEST_RETREAT: f64 = 1.0;
 const FADING: Duration = Duration::from_secs(120);
 /// More cache is worth asking for only if the tail's hits are at least this share of the misses.
 const LEAST_PAYOFF: f64 = 0.02;
+/// A scan passes what was left in the cache in a burst of hits, which two samples can share.
+const SAMPLES_BESIDE_SCAN: u32 = 3;
+/// Nothing is read ahead for a scan's last pages.
+const SCAN_LINGERS: Duration = Duration::from_secs(1);
 pub(super) const SLACK: f64 = 1.1;
 /// A head that sinks to this share of what it was, although it meets hits, is probed.
 const PROBE_BELOW: f64 = 0.97;
@@ -42,6 +46,9 @@ pub(super) struct WorkingSet {
     probe: Option<Probe>,
     /// The most that the head has been since a probe last found it in use.
     unprobed_head: Bytes,
+    scanning_until: Duration,
+    /// How many samples in a row have suggested that more cache would help.
+    wanting_samples: u32,
 }
 
 impl WorkingSet {
@@ -63,6 +70,9 @@ impl WorkingSet {
         let negligible = NEGLIGIBLE_PER_SECOND.times(seconds).max(requested.times(NEGLIGIBLE_SHARE));
         let idle = requested <= NEGLIGIBLE_PER_SECOND.times(seconds);
         let short_of_cache = sample.full && missed > negligible;
+        if sample.read_ahead - before.read_ahead > negligible {
+            self.scanning_until = now + SCAN_LINGERS;
+        }
 
         if let Some(probe) = &mut self.probe {
             let finding =
@@ -88,7 +98,9 @@ impl WorkingSet {
             (self.probe, self.disturbed) = (Some(Probe::of(self.head)), true);
         }
 
-        let more_would_help = short_of_cache && reused > negligible.max(missed.times(LEAST_PAYOFF));
+        let is_wanting = short_of_cache && reused > negligible.max(missed.times(LEAST_PAYOFF));
+        self.wanting_samples = if is_wanting { self.wanting_samples.saturating_add(1) } else { 0 };
+        let more_would_help = is_wanting && (now >= self.scanning_until || self.wanting_samples >= SAMPLES_BESIDE_SCAN);
         self.estimate = if more_would_help {
             // Pages outside the cache are wanted about as often as those in its tail, which says how many there are.
             let outside = sample.tail.times(missed.as_f64() / reused.as_f64());
@@ -176,6 +188,31 @@ mod tests {
             };
             (0..seconds * 5).map(sample).collect()
         }
+    }
+
+    /// Whether a full cache asks to grow after each sample, whose pages are (reused, missed, read ahead).
+    fn asks_for_more(samples: &[(u64, u64, u64)]) -> Vec<bool> {
+        let (cache, pages) = (Bytes::mib(160), |count: u64| Bytes(count << 14));
+        let mut sample = EngineSample { cache, cached: cache, tail: cache, full: true, ..EngineSample::default() };
+        let (mut working_set, mut now) = (WorkingSet::default(), Duration::ZERO);
+        working_set.observe(now, sample);
+        let observe = |&(reused, missed, read_ahead): &(u64, u64, u64)| {
+            sample.requested = sample.requested + pages(10_000);
+            sample.reused = sample.reused + pages(reused);
+            sample.missed = sample.missed + pages(missed);
+            sample.read_ahead = sample.read_ahead + pages(read_ahead);
+            now += SAMPLE_EVERY;
+            working_set.observe(now, sample);
+            working_set.estimate() > cache
+        };
+        samples.iter().map(observe).collect()
+    }
+
+    #[test]
+    fn a_scan_that_passes_cached_pages_asks_for_nothing_but_a_load_beside_it_does() {
+        assert_eq!(asks_for_more(&[(0, 130, 6000), (120, 130, 6000), (80, 20, 0), (0, 0, 0)]), [false; 4]);
+        assert_eq!(asks_for_more(&[(120, 130, 6000); 4]), [false, false, true, true]);
+        assert_eq!(asks_for_more(&[(120, 130, 0)]), [true]);
     }
 
     #[test]

@@ -137,6 +137,7 @@ impl Session for AdminSession<'_> {
             let count = format!("SELECT COUNT(*) FROM information_schema.PROCESSLIST WHERE {}", *TENANTS_SESSIONS);
             connections = self.number(&count)?;
         }
+        let read_ahead = pages("Innodb_buffer_pool_read_ahead")?;
         Ok(EngineSample {
             own_thread: self.thread,
             cache: self.size,
@@ -145,7 +146,8 @@ impl Session for AdminSession<'_> {
             full: number("Innodb_buffer_pool_pages_free")? <= 2 * FREE_PAGES,
             requested: pages("Innodb_buffer_pool_read_requests")?,
             reused: pages("Innodb_buffer_pool_pages_made_young")?,
-            missed: pages("Innodb_pages_read")? - pages("Innodb_buffer_pool_read_ahead")?,
+            missed: pages("Innodb_pages_read")? - read_ahead,
+            read_ahead,
             network: Bytes(number("Bytes_received")? + number("Bytes_sent")?),
             connections: connections.try_into().unwrap_or(u32::MAX),
             warming: status.get("Innodb_buffer_pool_load_status").is_some_and(|status| is_loading(status)),

@@ -194,6 +194,7 @@ impl Session for AdminSession<'_> {
             requested,
             reused: kernel.map_or(Bytes::ZERO, |it| it.nearly_kept),
             missed: kernel.map_or(Bytes::ZERO, |it| it.refaulted),
+            read_ahead: Bytes::ZERO,
             network: self.traffic.0.total,
             connections: connections.try_into().unwrap_or(u32::MAX),
             warming: self.loader.as_ref().is_some_and(|loader| !loader.is_finished()),
