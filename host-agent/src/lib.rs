@@ -13,6 +13,7 @@ mod peers;
 mod reporting;
 mod resumption;
 mod server;
+mod sparse;
 mod state;
 mod upgrade;
 mod volumes;

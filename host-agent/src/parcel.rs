@@ -3,19 +3,18 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use nix::errno::Errno;
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
-use nix::unistd::{Whence, lseek};
+use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
 use ring::digest::{Context, SHA256};
 use tidepool_instance_manager::engine::SCRATCH_DIR;
 use tidepool_model::Bytes;
 use tidepool_platform::{Doing, secret, stored};
 use walkdir::WalkDir;
 
+use crate::sparse;
 use crate::volumes::is_bookkeeping;
 
 const BLOCK: usize = 64 << 10;
@@ -62,11 +61,15 @@ pub fn pack(volume: &Path, out: impl Write, pace: Pace) -> io::Result<()> {
     check(volume)?;
     let paced = Paced { out, pace, began: Instant::now(), written: 0 };
     let mut archive = tar::Builder::new(io::BufWriter::with_capacity(4 * BLOCK, paced));
-    archive.follow_symlinks(false);
     for (path, metadata) in contents(volume)? {
         let modified = metadata.modified()?.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
         archive.append_pax_extensions([(MODIFIED, modified.as_bytes())])?;
-        archive.append_path_with_name(volume.join(&path), &path).doing(format!("send {}", path.display()))?;
+        let appended = if metadata.is_dir() {
+            archive.append_dir(&path, volume.join(&path))
+        } else {
+            open_plain(&volume.join(&path)).and_then(|file| sparse::append(&mut archive, &file, &path))
+        };
+        appended.doing(format!("send {}", path.display()))?;
     }
     archive.into_inner()?.flush()
 }
@@ -106,31 +109,29 @@ pub fn fingerprint(volume: &Path, is_cancelled: impl Fn() -> bool) -> io::Result
         if metadata.is_dir() {
             continue;
         }
-        let (file, length, mut at) = (File::open(volume.join(&path))?, metadata.len(), 0);
-        while let Some(data) = next_data(&file, at)?.filter(|data| *data < length) {
+        let (file, length) = (open_plain(&volume.join(&path))?, metadata.len());
+        // Found first: reading ahead would turn all the unwritten space after a run into data.
+        let runs = sparse::data_runs(&file, length)?.into_iter();
+        let blocks = runs.flat_map(|run| (run.start - run.start % BLOCK as u64..run.end).step_by(BLOCK));
+        let mut previous = None;
+        for at in blocks.filter(|at| previous.replace(*at) != Some(*at)) {
             if is_cancelled() {
                 return Err(io::Error::other("it was called off"));
             }
-            at = data - data % BLOCK as u64;
             let block = &mut block[..usize::try_from(length - at).unwrap_or(BLOCK).min(BLOCK)];
             file.read_exact_at(block, at).doing(format!("read {}", path.display()))?;
             if *block != zeros[..block.len()] {
                 digest.update(&at.to_le_bytes());
                 digest.update(block);
             }
-            at += BLOCK as u64;
         }
         digest.update(&length.to_le_bytes());
     }
     Ok(secret::hash(digest.finish()))
 }
 
-fn next_data(file: &File, from: u64) -> io::Result<Option<u64>> {
-    match lseek(file, from.cast_signed(), Whence::SeekData) {
-        Ok(offset) => Ok(Some(offset.cast_unsigned())),
-        Err(Errno::ENXIO) => Ok(None),
-        Err(error) => Err(error.into()),
-    }
+fn open_plain(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(OFlag::O_NOFOLLOW.bits()).open(path)
 }
 
 struct Paced<W> {
@@ -161,6 +162,8 @@ impl<W: Write> Write for Paced<W> {
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::{PermissionsExt, symlink};
+
+    use nix::fcntl::posix_fallocate;
 
     use super::*;
 
@@ -207,6 +210,61 @@ mod tests {
             [&source, &copy].map(|dir| dir.path().join("disk").metadata().unwrap().modified().unwrap());
         assert_eq!(before, after);
         assert_eq!(copy.path().join("admin.secret").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_file_of_any_number_of_runs_arrives_whole() {
+        let (source, copy) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        // A header lists four runs, and each further record twenty-one.
+        let shapes = [0, 1, 3, 4, 5, 24, 25, 26, 60].into_iter().flat_map(|runs| [(runs, 0), (runs, 9001)]);
+        let names = shapes.map(|(runs, last_hole)| {
+            let name = format!("{runs} runs and {last_hole}");
+            let file = File::create(source.path().join(&name)).unwrap();
+            (0..runs).for_each(|run| file.write_all_at(&[run + 1; 700], u64::from(run) * 20_000).unwrap());
+            file.set_len(file.metadata().unwrap().len() + last_hole).unwrap();
+            name
+        });
+        let names: Vec<_> = names.collect();
+        unpack(&packed(source.path())[..], copy.path()).unwrap();
+        for name in names {
+            let [before, after] = [&source, &copy].map(|dir| fs::read(dir.path().join(&name)).unwrap());
+            assert!(before == after, "{name}");
+        }
+    }
+
+    #[test]
+    fn unwritten_space_is_sent_while_it_enters_and_leaves_the_cache() {
+        const LENGTH: u64 = 1 << 20;
+        let source = tempfile::tempdir().unwrap();
+        let log = File::create_new(source.path().join("log")).unwrap();
+        posix_fallocate(&log, 0, LENGTH.cast_signed()).unwrap();
+        let places = || (0..LENGTH).step_by(8192);
+        places().for_each(|at| log.write_all_at(b"entry", at).unwrap());
+        log.sync_all().unwrap();
+        let send = || (0..200).map(|_| packed(source.path())).fold(Vec::new(), |_, latest| latest);
+        let archive = std::thread::scope(|scope| {
+            let sending = scope.spawn(send);
+            while !sending.is_finished() {
+                posix_fadvise(&log, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+                places().for_each(|at| log.read_exact_at(&mut [0], at + 4096).unwrap());
+            }
+            sending.join().unwrap()
+        });
+        let copy = tempfile::tempdir().unwrap();
+        unpack(&archive[..], copy.path()).unwrap();
+        assert_eq!(print(copy.path()), print(source.path()));
+    }
+
+    #[test]
+    fn taking_the_fingerprint_does_not_make_unwritten_space_worth_sending() {
+        let source = tempfile::tempdir().unwrap();
+        let log = File::create(source.path().join("log")).unwrap();
+        posix_fallocate(&log, 0, 128 << 20).unwrap();
+        log.write_all_at(&vec![7; 4 * BLOCK], 0).unwrap();
+        log.sync_all().unwrap();
+        posix_fadvise(&log, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED).unwrap();
+        print(source.path());
+        assert!(packed(source.path()).len() < 64 << 20);
     }
 
     #[test]
