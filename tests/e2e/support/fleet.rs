@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Api, Daemon, Database, Pid, Postgres, Site, eventually, given, scratch_dir, until};
+use super::{Api, Daemon, Database, Pid, Postgres, Site, eventually, failure, given, scratch_dir, until};
 
 /// Small enough that several loaded fleets fit on two cores.
 pub const SMALL_ACU: &str =
@@ -177,43 +177,6 @@ fn launch(mut command: Command, dir: &Path) -> (Daemon, Api) {
 
 impl Drop for Fleet {
     fn drop(&mut self) {
-        drop(LogsOnFailure(self.scratch.path()));
-        if std::thread::panicking() {
-            print_state(&self.api);
-        }
-    }
-}
-
-pub struct LogsOnFailure<'a>(pub &'a Path);
-
-impl Drop for LogsOnFailure<'_> {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            print_logs(self.0);
-        }
-    }
-}
-
-fn print_state(api: &Api) {
-    for path in ["/v1/events?limit=60", "/v1/clusters"] {
-        let reply = Api::send(api.request(&format!("GET {path}")).timeout(Duration::from_secs(2)));
-        let mut page: Value = serde_json::from_str(&reply.text).unwrap_or_default();
-        println!("--- {path}");
-        for item in page["items"].as_array_mut().into_iter().flatten().rev().filter_map(Value::as_object_mut) {
-            item.remove("ca_certificate");
-            println!("{}", Value::from(item.clone()));
-        }
-    }
-}
-
-fn print_logs(dir: &Path) {
-    for path in fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()) {
-        if path.is_dir() && !path.ends_with("volumes") {
-            print_logs(&path);
-        } else if path.extension().is_some_and(|extension| extension == "log") {
-            let text = tidepool_platform::logs::tail(&path, 0);
-            let lines: Vec<_> = text.lines().collect();
-            println!("--- {}\n{}", path.display(), lines[lines.len().saturating_sub(20)..].join("\n"));
-        }
+        failure::describe(self.scratch.path(), Some(&self.api));
     }
 }

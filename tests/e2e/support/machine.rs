@@ -36,6 +36,7 @@ pub fn has_root(for_what: &str) -> bool {
 
 /// Closed to other users and awkwardly named, as real ones are. Not in /tmp, which may be memory.
 pub fn scratch_dir() -> TempDir {
+    super::failure::remember_causes();
     let mut builder = tempfile::Builder::new();
     builder.prefix("tidepool test's 100% #?: ").permissions(PermissionsExt::from_mode(0o700));
     builder.tempdir_in("/var/tmp").unwrap()

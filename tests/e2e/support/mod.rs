@@ -1,5 +1,6 @@
 mod api;
 mod cluster;
+mod failure;
 mod fleet;
 mod jobs;
 mod machine;
@@ -14,7 +15,8 @@ use std::fmt::Debug;
 use std::time::{Duration, Instant};
 
 pub use api::{Api, Reply};
-pub use fleet::{Fleet, LogsOnFailure, SMALL_ACU, tidepool};
+pub use failure::LogsOnFailure;
+pub use fleet::{Fleet, SMALL_ACU, tidepool};
 pub use jobs::{STAY, Subscription, merged};
 pub use machine::{Daemon, Frozen, NOBODY, Pid, Port, bytes_read, disk_limit, given, has_root, scratch_dir};
 pub use moto::Moto;
