@@ -35,6 +35,8 @@ fn each_route_has_a_command() {
     fleet.api.wait_for_move();
 
     let (endpoint, restore) = (format!("127.0.0.1:{}", shop.port), format!("cluster restore {}", shop.id));
+    let group = &fleet.api.items("/v1/gateways")[0];
+    let ports = format!("{} to {}", group["first_port"], group["last_port"]);
     let commands = [
         ("cluster list", endpoint.as_str()),
         ("cluster show SHOP", "0.5 to 3 ACU"),
@@ -50,7 +52,7 @@ fn each_route_has_a_command() {
         ("host cordon host-1", "cordoned"),
         ("host drain host-1", "drained"),
         ("host uncordon host-1", "ready"),
-        ("gateways", "20000 to 29999"),
+        ("gateways", &ports),
         ("tenant create acme --quota-acu 16 --idempotency-key k", "tp_"),
         ("tenant set acme --no-quota", "none"),
         ("tenant show acme", "acme"),

@@ -101,7 +101,7 @@ fn a_port_that_another_program_took_is_named_and_then_taken_back() {
 
 #[test]
 fn a_further_gateway_group_takes_over_when_ports_run_out() {
-    // Below the ports that other tests' fleets pick from.
+    // Between the ranges that other tests' fleets pick from.
     let free = |ports: std::ops::Range<u16>| {
         ports.into_iter().find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
     };

@@ -9,7 +9,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Api, Daemon, Database, Pid, Postgres, Site, eventually, failure, given, scratch_dir, until};
+use super::{Api, Daemon, Database, Pid, PortBlock, Postgres, Site, eventually, failure, given, scratch_dir, until};
 
 /// Small enough that several loaded fleets fit on two cores.
 pub const SMALL_ACU: &str =
@@ -28,6 +28,7 @@ pub struct Fleet {
     pub up: Daemon,
     pub dir: PathBuf,
     scratch: TempDir,
+    ports: Option<PortBlock>,
 }
 
 impl Fleet {
@@ -44,8 +45,10 @@ impl Fleet {
 
     pub fn start_with(command: Command, scratch: TempDir) -> Self {
         let dir = scratch.path().join("fleet");
-        let (up, api) = launch(command, &dir);
-        Self { api, up, dir, scratch }
+        let has_own_ports = command.get_args().any(|it| it.to_string_lossy().contains(".first_port="));
+        let ports = PortBlock::claim().filter(|_| !has_own_ports);
+        let (up, api) = launch(command, &dir, ports.as_ref());
+        Self { api, up, dir, scratch, ports }
     }
 
     pub fn scratch(&self) -> &Path {
@@ -81,7 +84,7 @@ impl Fleet {
     }
 
     pub fn start_again_with(&mut self, command: Command) {
-        (self.up, self.api) = launch(command, &self.dir);
+        (self.up, self.api) = launch(command, &self.dir, self.ports.as_ref());
     }
 
     /// The process that has all of these arguments, such as `host-agent host-1`.
@@ -162,7 +165,8 @@ impl Fleet {
     }
 }
 
-fn launch(mut command: Command, dir: &Path) -> (Daemon, Api) {
+fn launch(mut command: Command, dir: &Path, ports: Option<&PortBlock>) -> (Daemon, Api) {
+    command.args(ports.into_iter().flat_map(PortBlock::flags));
     let log = dir.with_extension("log");
     // Supervised, so that it also stops if the tests are killed.
     let mut up = Daemon::start(command.arg("--supervised").arg("--dir").arg(dir), &log, Signal::SIGTERM);

@@ -1,16 +1,13 @@
 //! Processes and directories.
 
 use std::io::Write;
-use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use procfs::process::Process;
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 use tidepool_cgroups::Group;
 use tidepool_model::Bytes;
@@ -40,28 +37,6 @@ pub fn scratch_dir() -> TempDir {
     let mut builder = tempfile::Builder::new();
     builder.prefix("tidepool test's 100% #?: ").permissions(PermissionsExt::from_mode(0o700));
     builder.tempdir_in("/var/tmp").unwrap()
-}
-
-/// A port on loopback that no other test takes, in any process, even while nothing listens on it.
-pub struct Port {
-    pub number: u16,
-    _claim: UnixDatagram,
-}
-
-impl Port {
-    pub fn claim() -> Self {
-        let claim = |number: u16| {
-            let name = SocketAddr::from_abstract_name(format!("tidepool-test-port-{number}")).unwrap();
-            let claim = UnixDatagram::bind_addr(&name).ok()?;
-            // It does not listen, since another test's fork could keep that up for a moment.
-            let probe = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-            probe.set_reuse_address(true).unwrap();
-            let address = std::net::SocketAddr::from(([127, 0, 0, 1], number));
-            probe.bind(&address.into()).is_ok().then_some(Self { number, _claim: claim })
-        };
-        // Below the clusters' ports, and the kernel's own.
-        (19_000..20_000).find_map(claim).expect("no port is free")
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
