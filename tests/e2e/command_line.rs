@@ -25,7 +25,7 @@ fn up_in(dir: &Path, flags: &str) -> Output {
 
 #[test]
 fn each_route_has_a_command() {
-    let fleet = Fleet::start("--hosts 2 --host-acu 4");
+    let fleet = Fleet::start("--hosts 2 --host-acu 4 --set endpoints.default.first_port=20000");
     let shop = Database::from_answer(&fleet.command_json("cluster create shop --min-acu 0.5 --max-acu 2"));
     fleet.api.wait_for_capacity(&shop, 0.5);
     assert_eq!(fleet.command_json("cluster set shop --max-acu 3 --deletion-protection")["max_acu"], 3);
@@ -35,8 +35,6 @@ fn each_route_has_a_command() {
     fleet.api.wait_for_move();
 
     let (endpoint, restore) = (format!("127.0.0.1:{}", shop.port), format!("cluster restore {}", shop.id));
-    let group = &fleet.api.items("/v1/gateways")[0];
-    let ports = format!("{} to {}", group["first_port"], group["last_port"]);
     let commands = [
         ("cluster list", endpoint.as_str()),
         ("cluster show SHOP", "0.5 to 3 ACU"),
@@ -52,7 +50,7 @@ fn each_route_has_a_command() {
         ("host cordon host-1", "cordoned"),
         ("host drain host-1", "drained"),
         ("host uncordon host-1", "ready"),
-        ("gateways", &ports),
+        ("gateways", "20000 to 29999"),
         ("tenant create acme --quota-acu 16 --idempotency-key k", "tp_"),
         ("tenant set acme --no-quota", "none"),
         ("tenant show acme", "acme"),
